@@ -1,0 +1,1 @@
+"""What is done with models and fits: prediction, velocity and simulation studies."""

@@ -1,0 +1,1 @@
+"""Files, cleaning, WHO scores and the Cohort."""

@@ -1,0 +1,130 @@
+"""A clean cohort: one row a visit, sorted by child and then by age."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.errors import DataError, unknown
+
+DAYS_PER_UNIT = {"days": 1.0, "weeks": 7.0, "months": 30.4375, "years": 365.25}
+
+
+def audit_table(
+    rows: Sequence | np.ndarray = (), action: str = "", reason: str = ""
+) -> pd.DataFrame:
+    """Audit lines for input `rows`. The action is "dropped", "merged" or "noted"."""
+    return pd.DataFrame({"row": np.asarray(rows, dtype=int), "action": action, "reason": reason})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cohort:
+    """Children's visits, as `read_cohort` leaves them.
+
+    Every visit has a finite age and outcome, and a child's ages strictly increase.
+    """
+
+    visits: pd.DataFrame
+    """The user's columns, indexed by input row."""
+    offsets: np.ndarray
+    """The position of each child's first visit, then the number of visits."""
+    id: tuple[str, ...]
+    age: str
+    age_unit: str
+    outcome: str
+    audit: pd.DataFrame = field(default_factory=audit_table)
+    """What was done to the input: `row`, `action` and `reason`."""
+    notes: tuple[str, ...] = ()
+    """What was recognised or computed while reading."""
+    sources: tuple[Path, ...] = ()
+    """The files read, which nothing may write over."""
+
+    @property
+    def n_children(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def n_visits(self) -> int:
+        return len(self.visits)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Each child's number of visits."""
+        return np.diff(self.offsets)
+
+    @cached_property
+    def child(self) -> np.ndarray:
+        """Each visit's child, as a position in `ids`."""
+        return np.repeat(np.arange(self.n_children, dtype=np.int32), self.counts)
+
+    @property
+    def first(self) -> np.ndarray:
+        """The position of each child's first visit."""
+        return self.offsets[:-1]
+
+    @property
+    def last(self) -> np.ndarray:
+        """The position of each child's last visit."""
+        return self.offsets[1:] - 1
+
+    @cached_property
+    def ids(self) -> pd.Index:
+        """The children's ids: a MultiIndex where several columns identify a child."""
+        return self.visits[list(self.id)].iloc[self.first].set_index(list(self.id)).index
+
+    @cached_property
+    def ages(self) -> np.ndarray:
+        """Each visit's age, in the cohort's unit."""
+        return self.visits[self.age].to_numpy(dtype=float)
+
+    @property
+    def days(self) -> np.ndarray:
+        """Each visit's age in days."""
+        return self.ages * DAYS_PER_UNIT[self.age_unit]
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Each visit's outcome."""
+        return self.visits[self.outcome].to_numpy(dtype=float)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The visits that were kept, with all their columns."""
+        return self.visits.reset_index(drop=True)
+
+    def column(self, name: str) -> pd.Series:
+        """One column, over visits."""
+        if name not in self.visits.columns:
+            raise DataError(unknown("column", name, self.visits.columns))
+        return self.visits[name]
+
+    def per_child(self, name: str) -> tuple[pd.Series, np.ndarray]:
+        """Each child's first known value of a column, and the children in whom it changes."""
+        column = self.column(name)
+        codes, _ = pd.factorize(column)
+        source = self.first.copy()
+        if (codes[source] < 0).any():
+            known = np.flatnonzero(codes >= 0)[::-1]
+            source[self.child[known]] = known  # the last write, the earliest visit, stands
+        changed = (codes != np.repeat(codes[source], self.counts)) & (codes >= 0)
+        owners = np.searchsorted(self.offsets, np.flatnonzero(changed), side="right") - 1
+        return column.iloc[source].reset_index(drop=True), np.unique(owners)
+
+    def select(self, keep: np.ndarray) -> "Cohort":
+        """The visits where `keep` is true. A child with none left disappears."""
+        if keep.all():
+            return self
+        offsets = np.unique(np.concatenate([[0], np.cumsum(keep)])[self.offsets])
+        return replace(self, visits=self.visits[keep], offsets=offsets)
+
+    def select_children(self, keep: np.ndarray) -> "Cohort":
+        """The children where `keep` is true."""
+        return self.select(np.repeat(keep, self.counts))
+
+    def __repr__(self) -> str:
+        actions = self.audit["action"].value_counts()
+        done = "".join(f"; {count:,} rows {action}" for action, count in actions.items())
+        size = f"{self.n_children:,} children, {self.n_visits:,} visits"
+        return f"Cohort({self.outcome} by {self.age} in {self.age_unit}: {size}{done})"

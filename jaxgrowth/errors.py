@@ -1,0 +1,38 @@
+"""The errors that a user can put right, and help with wording them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class JaxgrowthError(ValueError):
+    """A problem with what was asked for. The command line shows it without a traceback."""
+
+
+class DataError(JaxgrowthError):
+    """The data cannot be used as they stand."""
+
+
+class ModelError(JaxgrowthError):
+    """The model is ill-formed, or the data cannot identify it."""
+
+
+def listing(items: Iterable[object], limit: int = 8) -> str:
+    """The first few items, for a message."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> str:
+    """A message for a name that is not among `known`, with the nearest one."""
+    by_lower = {str(item).lower(): item for item in known}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5)
+    hint = f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
+    return f"There is no {kind} {name!r}.{hint} Choose from: {listing(by_lower.values(), 20)}."
+
+
+def require_choice(option: str, value: object, choices: Iterable[object]) -> None:
+    """Refuse a value that `option` does not take."""
+    allowed = list(choices)
+    if value not in allowed:
+        raise JaxgrowthError(unknown(option, value, allowed))

@@ -1,0 +1,1 @@
+"""What is assumed: each model gives its transition and says which parameters are linear."""
