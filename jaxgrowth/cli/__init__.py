@@ -1,0 +1,58 @@
+"""The command line. Commands import the library when they run, so that `--help` is quick."""
+
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+from jaxgrowth import __version__
+from jaxgrowth.cli.output import tell
+from jaxgrowth.errors import JaxgrowthError
+
+COMMANDS = ["zscores", "check"]
+"""Each is a function of that name in the module of that name."""
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # its tracebacks can show children's data
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"jaxgrowth {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Drift-and-diffusion models and growth velocity for longitudinal child growth."""
+
+
+def _without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except BrokenPipeError:
+            raise  # as in `| head`: typer ends quietly
+        except (JaxgrowthError, OSError) as error:
+            tell(f"Error: {error}")
+            raise typer.Exit(1) from None
+
+    return run
+
+
+for _name in COMMANDS:
+    app.command(_name)(_without_tracebacks(getattr(import_module(f"{__name__}.{_name}"), _name)))
+
+
+def main() -> None:
+    app(prog_name="jaxgrowth")

@@ -1,0 +1,242 @@
+"""An audit of a cohort: what was read, when children were seen, and what looks wrong."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.data import cleaning, names, values
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
+from jaxgrowth.data.guards import floats
+from jaxgrowth.data.options import CM_PER_UNIT
+from jaxgrowth.errors import require_choice
+
+SHRINK_CM = 1.5
+JUMP_Z = 2.5
+JUMP_SDS = 6
+GAP_FACTOR = 2.5
+_SD_PER_MAD = 1.4826
+_LENGTH_NAMES = ("length", "height", "hgt", "len", "ht", "length_cm", "height_cm")
+_TITLES = {
+    "duplicate": "Duplicates",
+    "flagged": "Values flagged by WHO",
+    "shrinking": f"Lengths that shrink by more than {SHRINK_CM} cm",
+    "jump": "Implausible jumps",
+    "gap": "Long gaps between visits",
+    "unusable": "Other rows left out",
+    "other": "Other notes",
+}
+_AUDIT_KINDS = {
+    **dict.fromkeys([cleaning.REPEATED, cleaning.AVERAGED, cleaning.HOLDS_MEAN], "duplicate"),
+    **dict.fromkeys([cleaning.FLAGGED, f"{cleaning.FLAGGED}, but kept"], "flagged"),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CohortCheck:
+    """What `check_cohort` found. Print it for a report."""
+
+    cohort: Cohort
+    counts: dict[str, int]
+    """Input rows used, merged and dropped, children, and the findings of each check made."""
+    spread: pd.DataFrame
+    """The minimum, quartiles and maximum of visits a child, ages, gaps and the outcome."""
+    schedule: pd.DataFrame
+    """Visits and children seen, by band of age."""
+    findings: pd.DataFrame
+    """One line a finding: `check`, input `row`, `id`, `age` and `detail`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "counts": self.counts,
+            "notes": list(self.cohort.notes),
+            "spread": self.spread.to_dict("index"),
+            "schedule": self.schedule.to_dict("records"),
+            "findings": self.findings.to_dict("records"),
+        }
+
+    def __repr__(self) -> str:
+        parts = [
+            reading_report(self.cohort),
+            self.spread.to_string(float_format="{:.4g}".format),
+            f"Visit schedule (ages in {self.cohort.age_unit})\n"
+            + self.schedule.to_string(index=False, float_format="{:.4g}".format),
+        ]
+        for check, title in _TITLES.items():
+            if check not in self.counts:
+                parts.append(f"{title}: not checked; name the length column")
+                continue
+            lines = [f"{title}: {self.counts[check]:,}"]
+            for found in self.findings[self.findings["check"] == check].head(5).itertuples():
+                who = "" if pd.isna(found.age) else f" (child {found.id}, age {found.age:g})"
+                lines.append(f"  row {found.row}{who}: {found.detail}")
+            if self.counts[check] > 5:
+                lines.append(f"  and {self.counts[check] - 5:,} more")
+            parts.append("\n".join(lines))
+        return "\n\n".join(parts)
+
+
+def _row_counts(cohort: Cohort) -> dict[str, int]:
+    merged, dropped = (int((cohort.audit["action"] == a).sum()) for a in ("merged", "dropped"))
+    used = cohort.n_visits
+    return {"rows": used + merged + dropped, "used": used, "merged": merged, "dropped": dropped}
+
+
+def reading_report(cohort: Cohort) -> str:
+    """What reading did, in a few lines that account for every input row."""
+    rows = _row_counts(cohort)
+    total = (
+        f"Read {rows['rows']:,} rows: {rows['used']:,} used, {rows['merged']:,} merged, "
+        f"{rows['dropped']:,} dropped. {cohort.n_children:,} children."
+    )
+    reasons = cohort.audit.groupby(["action", "reason"]).size()
+    lines = [f"  {count:,} {action}: {reason}" for (action, reason), count in reasons.items()]
+    return "\n".join([*cohort.notes, total, *lines])
+
+
+def check_cohort(
+    cohort: Cohort, *, length: str | None = None, length_unit: str = "cm"
+) -> CohortCheck:
+    """Audit a cohort's counts, schedule, gaps, duplicates, flags, lengths and jumps.
+
+    `length` names the column of lengths or heights, if its header is not a usual one. Nothing is
+    removed: the findings are for a person to look up.
+    """
+    require_choice("length_unit", length_unit, CM_PER_UNIT)
+    later = np.delete(np.arange(cohort.n_visits), cohort.first)
+    gaps = cohort.ages[later] - cohort.ages[later - 1]
+    found = [_from_audit(cohort), _jumps(cohort, later), _long_gaps(cohort, later, gaps)]
+    if (lengths := _lengths(cohort, length)) is not None:
+        found.append(_shrinking(cohort, lengths * CM_PER_UNIT[length_unit]))
+    findings = pd.concat([part for part in found if len(part)] or found[:1])
+    findings = findings.sort_values("row", kind="stable", ignore_index=True)
+    made = [check for check in _TITLES if check != "shrinking" or lengths is not None]
+    counts = _row_counts(cohort) | {
+        "children": cohort.n_children,
+        "children_with_one_visit": int((cohort.counts == 1).sum()),
+        **{check: int((findings["check"] == check).sum()) for check in made},
+    }
+    unit = cohort.age_unit
+    described = {
+        "visits a child": cohort.counts,
+        f"age at first visit ({unit})": cohort.ages[cohort.first],
+        f"age at last visit ({unit})": cohort.ages[cohort.last],
+        f"gap between visits ({unit})": gaps,
+        cohort.outcome: cohort.values,
+    }
+    spread = pd.DataFrame(
+        {name: np.quantile(x, np.linspace(0, 1, 5)) for name, x in described.items() if len(x)},
+        index=["min", "25%", "median", "75%", "max"],
+    ).T
+    return CohortCheck(cohort, counts, spread, _schedule(cohort), findings)
+
+
+def _findings(cohort: Cohort, check: Any, visits: np.ndarray, details: Any) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "check": check,
+            "row": cohort.visits.index[visits],
+            "id": pd.Series([_label(i) for i in cohort.ids[cohort.child[visits]]], dtype=object),
+            "age": cohort.ages[visits],
+            "detail": details,
+        }
+    )
+
+
+def _label(child: Any) -> Any:
+    return "/".join(map(str, child)) if isinstance(child, tuple) else child
+
+
+def _from_audit(cohort: Cohort) -> pd.DataFrame:
+    audit = cohort.audit
+    lines = pd.DataFrame(
+        {
+            "check": [
+                _AUDIT_KINDS.get(reason, "unusable" if action == "dropped" else "other")
+                for reason, action in zip(audit["reason"], audit["action"])
+            ],
+            "row": audit["row"],
+            "id": None,
+            "age": np.nan,
+            "detail": audit["reason"].astype(object),
+        }
+    )
+    if cohort.visits.index.is_unique:  # in a wide file, a row is several visits
+        visits = cohort.visits.index.get_indexer(audit["row"])
+        kept = _findings(cohort, "", visits[visits >= 0], "")
+        for name in ("id", "age"):
+            lines.loc[visits >= 0, name] = kept[name].to_numpy()
+    return lines
+
+
+def _schedule(cohort: Cohort) -> pd.DataFrame:
+    """About a dozen bands of age, each a round number of months wide."""
+    month = DAYS_PER_UNIT["months"] / DAYS_PER_UNIT[cohort.age_unit]
+    oldest = cohort.ages.max() / month
+    width = month * next((n for n in (0.25, 1, 2, 3, 6, 12) if oldest / n < 14), 24)
+    seen = pd.DataFrame({"band": np.floor(cohort.ages / width + 1e-9), "child": cohort.child})
+    table = seen.groupby("band")["child"].agg(visits="size", children="nunique")
+    table.insert(0, "from", table.index * width)
+    table.insert(1, "to", (table.index + 1) * width)
+    return table.reset_index(drop=True)
+
+
+def _usual_at(ages: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """For each amount, the median of those in the same tenth of the ages."""
+    tenths = pd.Series(ages).rank(pct=True, method="min") // 0.1001
+    return pd.Series(amounts).groupby(tenths).transform("median").to_numpy()
+
+
+def _long_gaps(cohort: Cohort, later: np.ndarray, gaps: np.ndarray) -> pd.DataFrame:
+    """Gaps far longer than is usual after a visit at that age, since schedules thin out."""
+    usual = _usual_at(cohort.ages[later - 1], gaps)
+    long = gaps > GAP_FACTOR * usual
+    details = [
+        f"{gap:.4g} {cohort.age_unit} since the last visit, where {typical:.4g} is usual"
+        for gap, typical in zip(gaps[long], usual[long])
+    ]
+    return _findings(cohort, "gap", later[long], details)
+
+
+def _jumps(cohort: Cohort, later: np.ndarray) -> pd.DataFrame:
+    """Changes far from those of other children at that age, given the time between visits."""
+    before, after = cohort.values[later - 1], cohort.values[later]
+    months = (cohort.days[later] - cohort.days[later - 1]) / DAYS_PER_UNIT["months"]
+    if names.score_in(cohort.outcome):
+        odd = np.abs(after - before) > JUMP_Z * np.clip(months / 3, 1, 4) ** 0.5
+    else:
+        ages = cohort.ages[later - 1]
+        expected = _usual_at(ages, (after - before) / months) * months
+        surprise = np.abs(after - before - expected) / np.maximum(months, 1) ** 0.5
+        sd = _SD_PER_MAD * _usual_at(ages, surprise)
+        odd = (surprise > JUMP_SDS * sd) & (sd > 0)
+    details = [f"{cohort.outcome} from {a:.4g} to {b:.4g}" for a, b in zip(before[odd], after[odd])]
+    return _findings(cohort, "jump", later[odd], details)
+
+
+def _lengths(cohort: Cohort, length: str | None) -> np.ndarray | None:
+    columns = cohort.visits.columns
+    if length is not None:
+        found = [names.require(length.replace("*", "").strip(" _.-"), columns)]
+    else:
+        usual = (*names.RECOGNISED["length"], *names.RECOGNISED["height"], *_LENGTH_NAMES)
+        found = [
+            c for c in columns if names.key(c) in usual and values.is_numeric(cohort.visits[c])
+        ]
+    if not found:
+        return None
+    lengths = np.full(cohort.n_visits, np.nan)
+    for name in found:
+        stated = floats(values.require_numbers(cohort.visits[name]))
+        lengths = np.where(np.isnan(lengths), stated, lengths)
+    return lengths
+
+
+def _shrinking(cohort: Cohort, lengths: np.ndarray) -> pd.DataFrame:
+    measured = np.flatnonzero(np.isfinite(lengths))
+    before, after = measured[:-1], measured[1:]
+    loss = (lengths[before] - lengths[after]).round(6)
+    shrank = (loss > SHRINK_CM) & (cohort.child[before] == cohort.child[after])
+    pairs = zip(lengths[before[shrank]], lengths[after[shrank]])
+    return _findings(cohort, "shrinking", after[shrank], [f"{a:g} to {b:g} cm" for a, b in pairs])

@@ -1,0 +1,17 @@
+"""The optional libraries behind file formats."""
+
+from importlib import import_module
+from types import ModuleType
+
+from jaxgrowth.errors import JaxgrowthError
+
+
+def format_library(module: str, suffix: str) -> ModuleType:
+    """Import the library for files with this suffix, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0].replace("_", "-")
+        raise JaxgrowthError(
+            f"{suffix} files need {package}. Install it with: pip install 'jaxgrowth[formats]'"
+        ) from error
