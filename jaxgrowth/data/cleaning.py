@@ -1,6 +1,6 @@
 """From a long table to a Cohort: dropping unusable rows, sorting, and settling repeats."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -22,12 +22,12 @@ _NO_AUDIT = audit_table()
 
 
 def build_cohort(
-    records: Records, unusable: Mapping[str, np.ndarray], empty_rows: Sequence[int]
+    records: Records, unusable: Mapping[str, np.ndarray], set_aside: Mapping[str, list[int]]
 ) -> Cohort:
     """The cohort of `records`, less the rows that are `unusable` for the reasons given."""
     frame, options = records.frame, records.options
     assert options.age is not None and options.outcome is not None and options.age_unit
-    audit = [audit_table(empty_rows, "dropped", "empty row")] if empty_rows else []
+    audit = [audit_table(rows, "dropped", reason) for reason, rows in set_aside.items() if rows]
     ages, outcomes = floats(frame[options.age]), floats(frame[options.outcome])
     keys = [_sort_key(frame[name], records.notes) for name in options.id]
     reasons = {

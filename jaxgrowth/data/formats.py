@@ -2,10 +2,10 @@
 
 import csv
 import io
+import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ from jaxgrowth.errors import DataError, JaxgrowthError, listing, unknown
 
 _SAMPLE_ROWS = 300
 _COMMON_BLANKS = ["", "NA", "N/A", "NaN", "."]
+_FOOTER_ROWS = 10
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
 _READSTAT = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
 
 
@@ -32,12 +34,13 @@ class Table:
     typed: bool = True
     """Whether text is text on purpose. In CSV and Excel it may be numbers."""
     decimal: str | None = None
-    empty_rows: Sequence[int] = ()
+    set_aside: dict[str, list[int]] = field(default_factory=dict)
+    """The rows under the header that are not data, by reason."""
     notes: tuple[str, ...] = ()
 
 
 def read_table(source: Any, options: ReadOptions, *, verbatim: bool = False) -> Table:
-    """A DataFrame or a file as a Table. With `verbatim`, CSV cells all stay text."""
+    """A DataFrame or a file as a Table. With `verbatim`, CSV stays text and footers stay."""
     if isinstance(source, pd.DataFrame):
         limits.require_rows(len(source), "The table")
         if any(name is not None and name not in source.columns for name in source.index.names):
@@ -55,7 +58,8 @@ def read_table(source: Any, options: ReadOptions, *, verbatim: bool = False) -> 
         raise
     except Exception as error:  # each library has errors of its own for a damaged file
         raise DataError(f"Cannot read {path}: {str(error).strip()}") from error
-    return replace(table, frame=_with_tidy_headers(table.frame))
+    table = replace(table, frame=_with_tidy_headers(table.frame))
+    return table if table.typed else _without_other_rows(table, keep_footer=verbatim)
 
 
 def _read_file(path: Path, options: ReadOptions, verbatim: bool) -> Table:
@@ -105,7 +109,9 @@ def _read_excel(path: Path, options: ReadOptions) -> Table:
         if options.sheet is not None and options.sheet not in book.sheet_names:
             raise DataError(unknown("sheet", options.sheet, book.sheet_names))
         chosen = book.sheet_names if options.sheet is None else [options.sheet]
-        sheets = book.parse(chosen, header=None, dtype=object, keep_default_na=False, na_values="")
+        sheets = pd.read_excel(
+            book, chosen, header=None, dtype=object, keep_default_na=False, na_values=[""]
+        )
     headers = {
         name: _find_header(_as_text(cells.head(_SAMPLE_ROWS)), options)
         for name, cells in sheets.items()
@@ -169,11 +175,13 @@ def _read_text(path: Path, options: ReadOptions, verbatim: bool) -> Table:
             skiprows=row + 1,
             skip_blank_lines=False,
             skipinitialspace=True,
-            dtype=dict.fromkeys(as_text, "category"),
+            dtype=dict.fromkeys(as_text, str),
             keep_default_na=False,
             na_values=[""] if verbatim else _COMMON_BLANKS,
         )
     body = renumbered(body, row + 2)
+    for position in as_text:  # find the distinct cells once; read_csv's categories would lose 007
+        body[position] = pd.Categorical.from_codes(*pd.factorize(body[position]))
     for position in range(len(header), width):
         if (surplus := body[position].notna()).any():
             raise DataError(
@@ -214,14 +222,34 @@ def _labels(header: list[str], sample: list[list[str]], options: ReadOptions) ->
 
 
 def _under_header(body: pd.DataFrame, header: list[str]) -> Table:
-    """Name the columns, and set aside empty rows and unnamed, empty columns."""
+    """Name the columns, leaving out those with neither a name nor a value."""
     titles = dict(enumerate(header))
     body = body[[column for column in body if titles.get(column) or body[column].notna().any()]]
     body.columns = [titles.get(column) or f"column {column + 1}" for column in body.columns]
-    empty = body.isna().all(axis=1).to_numpy() if body.iloc[:, :1].isna().any(axis=None) else None
-    if empty is None or not empty.any():
-        return Table(body, typed=False)
-    filled = body[~empty]
-    for position in range(filled.shape[1]):
-        filled.isetitem(position, values.whole_as_integers(filled.iloc[:, position]))
-    return Table(filled, typed=False, empty_rows=body.index[empty].tolist())
+    return Table(body, typed=False)
+
+
+def _without_other_rows(table: Table, keep_footer: bool) -> Table:
+    """Set aside empty rows, and totals and footnotes at the end."""
+    frame = table.frame
+    empty = frame.iloc[:, :1].isna().all(axis=1)
+    if empty.any():
+        empty = frame.isna().all(axis=1)
+    last = frame.tail(0 if keep_footer else _FOOTER_ROWS).astype(object)
+    footer = []
+    for row, cells in reversed(list(zip(last.index, _as_text(last)))):
+        if filled := [cell for cell in cells if cell]:
+            footnote = len(filled) == 1 < len(cells) and values.number(filled[0].lower()) is None
+            if not (footnote or _SUMMARY.fullmatch(filled[0])):
+                break
+            footer.append(row)
+    set_aside = {"empty row": frame.index[empty].tolist(), "total or footnote": footer}
+    if not any(set_aside.values()):
+        return table
+    frame = frame[~empty].drop(index=footer)
+    for position, dtype in enumerate(frame.dtypes):
+        column = frame.iloc[:, position]
+        if dtype == "category":
+            column = column.cat.remove_unused_categories()
+        frame.isetitem(position, values.whole_as_integers(column))
+    return replace(table, frame=frame, set_aside=set_aside)

@@ -48,6 +48,7 @@ def refuse_missing_codes(column: pd.Series, *, scheduled: bool = False) -> None:
         return
     usual = sample(numbers)
     usual = np.sort(usual[np.isfinite(usual) & ~_is_code(usual)])
+    few = len(usual) < ENOUGH_TO_JUDGE
     low, high = usual[[len(usual) // 100, -1 - len(usual) // 100]] if len(usual) else (0, 100)
     span = max(high - low, abs(high) / 2, 1)
     tails = numbers[(numbers > high) | (numbers < min(low, 0))]
@@ -58,13 +59,29 @@ def refuse_missing_codes(column: pd.Series, *, scheduled: bool = False) -> None:
     for code, count in zip(*np.unique(tails[coded].round(3), return_counts=True)):
         far = code > high + 3 * span or code < low - 3 * span or code < 0 <= low
         beyond = code > max(others.max() + span / 20, 0) or code < others.min() - span / 20
-        if far or (beyond and count >= 3 and len(usual) >= ENOUGH_TO_JUDGE and not scheduled):
+        if scheduled and few and 0 < code < 1000:
+            continue
+        if far or (beyond and count >= 3 and not few and not scheduled):
             shown = int(code) if code.is_integer() else float(code)
             raise DataError(
                 f"{shown} in {values.first_row(column, numbers.round(3) == code)} looks like a "
                 f"code for missing ({count:,} in all). If it is, pass "
                 f"{spelled('missing', [shown])}. {OR_TRUST}"
             )
+
+
+def refuse_thousands_points(column: pd.Series) -> None:
+    """Refuse a column such as 510, 755, 1.006, whose only fractions may really be thousands."""
+    if column.dtype.kind != "f":
+        return
+    numbers = floats(column)
+    seen = sample(numbers)
+    if np.sum((seen >= 100) & (seen == np.rint(seen)) & ~_is_code(seen)) < 3:
+        return
+    fractional = np.abs(np.modf(numbers)[0]) > 0
+    small = numbers[fractional]
+    if len(small) and small.min() > 1 and small.max() < 30 and np.nanmax(numbers) < 1000:
+        raise values.unclear_mark(f"{small[0]:.3f} in {values.first_row(column, fractional)}")
 
 
 def check_age_range(column: pd.Series, unit: str, trusted: bool) -> list[str]:

@@ -84,6 +84,8 @@ def _read_cells(table: Table, options: ReadOptions, covariates: bool) -> pd.Data
                 column = _without_missing(column, options, frame.columns)
             if name in numbers:
                 column = values.require_numbers(column, options.decimal, table.decimal)
+                if not table.typed and options.decimal is None:
+                    guards.refuse_thousands_points(column)
             elif covariates and name not in dates and column.dtype.kind == "O":
                 parsed = numbers_if_any(column, table, options)
                 column = values.tidy_levels(column, table.typed) if parsed is None else parsed
@@ -116,12 +118,14 @@ def _without_missing(column: pd.Series, options: ReadOptions, columns: pd.Index)
 def _join_children(records: Records) -> None:
     """Add the child-level table's columns to each of a child's rows."""
     frame, options = records.frame, records.options
+    if not options.id:
+        raise DataError("Joining a child-level table needs id.")
     table = read_table(options.children, replace(options, sheet=None))
     keys = {name: names.find(name, table.frame.columns) for name in options.id}
-    if not keys or None in keys.values():
+    if None in keys.values():
         raise DataError(
-            f"The child-level table needs the id column ({listing(options.id) or 'name it with id'})"
-            f", but has: {listing(table.frame.columns, 20)}."
+            f"The child-level table needs the id column ({listing(options.id)}), "
+            f"but has: {listing(table.frame.columns, 20)}."
         )
     children = _read_cells(table, replace(options, id=tuple(keys.values())), covariates=True)
     children = children.dropna(subset=list(keys.values())).drop_duplicates()

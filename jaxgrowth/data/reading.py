@@ -42,7 +42,7 @@ def read_cohort(
     given = ReadOptions.of(id=id, age=age, age_unit=age_unit, outcome=outcome, **options)
     table = read_table(source, given)
     records = preparing.tidy(table, _with_id_and_age(given, table.frame, need_id=True))
-    empty_rows = table.empty_rows
+    set_aside = table.set_aside
     del table  # a large file's raw cells can go
     score = _settle_outcome(records)
     records.notes += names.recognition_note(given, records.options)
@@ -51,7 +51,7 @@ def read_cohort(
     unusable = _compute_outcome(records, score) if score else {}
     if records.options.outcome in (records.options.age, *records.options.id):
         raise DataError(f"The outcome {records.options.outcome!r} is also the id or the age.")
-    cohort = build_cohort(records, unusable, empty_rows)
+    cohort = build_cohort(records, unusable, set_aside)
     return replace(
         cohort, sources=tuple(Path(p).expanduser().resolve() for p in given.paths(source))
     )

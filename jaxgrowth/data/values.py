@@ -4,6 +4,7 @@ Work is done on a column's distinct values, so its cost hardly depends on the nu
 """
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -34,7 +35,10 @@ def text_of(cell: Any) -> str:
     """A cell as text, without stray spaces, and 7.0 as "7"."""
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
-    return " ".join(str(cell).replace("\u200b", "").replace("\ufeff", "").split())
+    text = str(cell)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "")
+    return " ".join(text.split())
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
@@ -113,13 +117,17 @@ def require_numbers(
     text = text_of(cells[codes[stray[codes].argmax()]])
     place = f"{text!r} in {first_row(column, stray[codes])}"
     if _EITHER.fullmatch(text):
-        raise DataError(
-            f"The comma of {place} could mark decimals or thousands. "
-            f"Pass {spelled('decimal', 'comma')} or {spelled('decimal', 'point')}."
-        )
+        raise unclear_mark(place)
     raise DataError(
         f"{place} is not a number. Correct it or, if it means missing, "
         f"pass {spelled('missing', [text])}."
+    )
+
+
+def unclear_mark(place: str) -> DataError:
+    return DataError(
+        f"The mark in {place} could separate decimals or thousands. "
+        f"Pass {spelled('decimal', 'comma')} or {spelled('decimal', 'point')}."
     )
 
 

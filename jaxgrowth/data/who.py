@@ -38,8 +38,15 @@ def who_zscores(
     if not isinstance(frame, pd.DataFrame):
         raise DataError(f"who_zscores takes a pandas DataFrame, not {type(frame).__name__}.")
     given = ReadOptions.of(
-        **{"sex": sex, "age": age, "age_unit": age_unit, "weight": weight, "length": length},
-        **{"position": position, "oedema": oedema, "head": head, "muac": muac},
+        sex=sex,
+        age=age,
+        age_unit=age_unit,
+        weight=weight,
+        length=length,
+        position=position,
+        oedema=oedema,
+        head=head,
+        muac=muac,
         **options,
     )
     columns, _ = score_table(read_table(frame, given), given)

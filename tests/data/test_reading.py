@@ -1,0 +1,206 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxgrowth as jg
+
+RAW = {"outcome": "zwei", "sex": "sex", "weight": "weight"}
+DATED = {"age": None, "age_unit": None, "birth_date": "born", "visit_date": "seen"}
+
+
+def lines(cohort):
+    return [tuple(line) for line in cohort.audit[["row", "action"]].to_numpy()]
+
+
+def accounted(cohort):
+    gone = cohort.audit.query("action != 'noted'")["row"]
+    return sorted([*cohort.visits.index, *gone])
+
+
+def test_shuffled_rows_are_sorted_and_the_input_is_untouched(visits, read, assert_clean):
+    shuffled = visits.sample(frac=1, random_state=0)
+    shuffled["site"] += " "
+    before = shuffled.copy()
+    cohort = read(shuffled, **RAW)
+    assert_clean(cohort, 0.002)
+    pd.testing.assert_frame_equal(shuffled, before)
+    assert shuffled["agedays"].iloc[cohort.visits.index].tolist() == cohort.ages.tolist()
+    assert cohort.audit.empty
+
+
+def test_unusable_and_repeated_rows_are_listed(read):
+    frame = pd.DataFrame(
+        {
+            "id": [1, 1, 1, 1, None, 2, 2, 2, 2],
+            "agedays": [0, 30, 30, 30, 5, np.inf, 60, -3, 90],
+            "z": [0.5, 1.0, 1.0, 2.0, 0, 0, np.nan, 0, -7],
+        }
+    )
+    cohort = read(frame)
+    assert cohort.ids.tolist() == [1, 2]
+    assert cohort.values.tolist() == [0.5, 1.5, -7]
+    assert cohort.audit["action"].value_counts().to_dict() == {
+        "dropped": 5,
+        "noted": 2,
+        "merged": 1,
+    }
+    assert accounted(cohort) == list(range(9))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_messy_tables_match_a_plain_groupby_in_any_order(seed, read):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "id": rng.choice(["b", "a", "007", "7", None], 80),
+            "agedays": rng.integers(0, 40, 80) * 10,
+            "z": rng.choice([-1, 0.5, 2, np.nan], 80),
+            "diet": rng.choice(["Milk", "milk ", "MILK", "rice"], 80),
+        }
+    )
+    cohort = read(frame)
+    plain = frame.assign(diet=frame["diet"].str.strip().str.lower()).dropna().drop_duplicates()
+    expected = plain.groupby(["id", "agedays"])["z"].mean()
+    pd.testing.assert_series_equal(cohort.visits.set_index(["id", "agedays"])["z"], expected)
+    assert cohort.visits["diet"].nunique() == 2
+    assert accounted(cohort) == list(range(80))
+    pd.testing.assert_frame_equal(read(frame[::-1]).to_frame(), cohort.to_frame())
+
+
+@pytest.mark.parametrize(
+    ("written", "ids"), [(["007", "7", "10"], ["007", "10", "7"]), (["10", " 7 ", "NA"], [7, 10])]
+)
+def test_ids_in_a_file_are_integers_only_if_all_plainly_are(written, ids, tmp_path, read):
+    path = tmp_path / "ids.csv"
+    path.write_text("id,agedays,z\n" + "".join(f"{child},90,0.5\n" for child in written))
+    assert read(path).ids.tolist() == ids
+
+
+def test_ids_of_several_columns_mixed_types_and_an_index(visits, read, assert_clean):
+    assert_clean(read(visits.set_index("id")))
+    assert read(visits, id=["site", "id"]).ids[:2].tolist() == [("Lima", 2), ("Lima", 4)]
+    mixed = pd.DataFrame({"id": [7, "007", "7"], "agedays": [0, 0, 99], "z": 0.0})
+    assert read(mixed).counts.tolist() == [1, 2]
+
+
+def test_categories_keep_their_order(visits, read):
+    visits["site"] = pd.Categorical(visits["site"], ["São Paulo", "Lima", "LIMA"])
+    visits.loc[6, "site"] = "LIMA"
+    assert read(visits).visits["site"].cat.categories.tolist() == ["São Paulo", "Lima"]
+
+
+def test_computed_scores_that_who_flags_are_left_out(visits, read):
+    visits.loc[3, "weight"], visits.loc[4, "weight"], visits["zwei"] = 40, np.nan, 0.0
+    cohort = read(visits, **RAW)
+    assert lines(cohort) == [(3, "dropped"), (4, "dropped")]
+    assert cohort.audit["reason"].tolist() == ["flagged by WHO as implausible", "missing weight"]
+    assert (cohort.visits["zwei_supplied"] == 0).all()
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d%b%Y", "%B %d, %Y", "%Y%m%d", "%F %H:%M"],
+)
+def test_ages_from_dates(form, visits, read, assert_clean):
+    assert_clean(read(visits, **DATED))
+    for name in ("born", "seen"):
+        visits[name] = visits[name].dt.strftime(form)
+    assert_clean(read(visits, **DATED | {"age_unit": "months"}))
+
+
+def test_a_wide_file_with_age_columns(visits, read, assert_clean, tmp_path):
+    visits["visit"] = visits.groupby("id").cumcount() + 1
+    wide = visits.pivot(index=["id", "sex"], columns="visit", values=["agedays", "z", "weight"])
+    wide.columns = [f"{name}_{visit}" for name, visit in wide.columns]
+    wide.to_csv(tmp_path / "wide.csv")
+    cohort = read(tmp_path / "wide.csv", age="agedays_*", outcome="z_*")
+    assert_clean(cohort)
+    assert cohort.visits["weight"].tolist() == visits["weight"].tolist()
+    assert_clean(read(wide, age="agedays_*", **RAW | {"weight": "weight_*"}), 0.002)
+
+
+def test_a_wide_table_with_ages_in_its_headers(read):
+    wide = pd.DataFrame({"id": [1, 2], "haz_birth": [0.1, 0.2], "HAZ_6m": [0.3, None]})
+    cohort = read(wide, age="*", age_unit="months", outcome="haz_*")
+    assert cohort.to_frame()[["id", "age", "haz"]].to_numpy().tolist() == [
+        [1, 0, 0.1],
+        [1, 6, 0.3],
+        [2, 0, 0.2],
+    ]
+    assert lines(cohort) == [(1, "dropped")]
+    with pytest.raises(jg.DataError, match="where a wide file's ages are"):
+        read(wide, outcome="haz_*")
+
+
+def test_a_child_level_file_is_joined(visits, read, assert_clean, tmp_path):
+    children = visits[["id", "sex", "born", "site"]].drop_duplicates()[::-1]
+    path = tmp_path / "children.csv"
+    children.rename(columns=str.upper).to_csv(path, index=False, sep=";")
+    bare = visits.drop(columns=["sex", "born"])
+    cohort = read(bare, children=path, **RAW, **DATED)
+    assert_clean(cohort, 0.002)
+    assert cohort.sources == (path.resolve(),)
+    for wrong, message in [
+        (pd.concat([children, children.assign(sex="?")]), "one row a child"),
+        (children.assign(id=children["id"] + 100), "No id in the child-level table"),
+        (children.assign(site="Lima"), "disagrees with row 0"),
+    ]:
+        with pytest.raises(jg.DataError, match=message):
+            read(bare, children=wrong)
+
+
+def test_ki_columns_are_recognised(visits, assert_clean):
+    ki = visits.rename(columns={"id": "SUBJID", "weight": "wtkg"}).assign(studyid="A")
+    ki["lencm"] = ki["length"].where(ki["agedays"] < 731)
+    ki["htcm"] = ki["length"].where(ki["agedays"] >= 731)
+    cohort = jg.read_cohort(ki, outcome="haz")
+    assert_clean(cohort, 0.03)
+    assert "id = SUBJID; age = agedays; sex = sex; length = lencm; height = htcm" in cohort.notes[0]
+    assert jg.read_cohort(pd.concat([ki, ki.assign(studyid="B")]), outcome="waz").n_children == 24
+
+
+def test_clinepidb_columns_are_recognised(visits, assert_clean, tmp_path):
+    headers = {
+        "id": "Participant_Id",
+        "agedays": "Age (days) [EUPATH_0000579]",
+        "sex": "Sex [PATO_0000047]",
+        "weight": "Weight (kg) [EUPATH_0000732]",
+        "length": "Recumbent length (cm) [EUPATH_0011011]",
+    }
+    visits["length"] += 0.7 * (visits["agedays"] >= 731)
+    export = visits.rename(columns=headers)
+    export.to_csv(tmp_path / "export.txt", sep="\t", index=False)
+    assert_clean(jg.read_cohort(tmp_path / "export.txt", outcome="zwei"), 0.002)
+    assert_clean(jg.read_cohort(export, age="Age (days)", age_unit="days", outcome="zlen"), 0.03)
+
+
+def test_a_misspelt_name_gets_the_nearest(visits, read):
+    with pytest.raises(jg.DataError, match="Did you mean 'agedays'"):
+        read(visits, age="agedyas")
+    with pytest.raises(jg.JaxgrowthError, match="Did you mean 'weight_unit'"):
+        read(visits, weight_units="g")
+    with pytest.raises(jg.DataError, match="days, weeks, months or years"):
+        read(visits, age_unit=None)
+
+
+CONTENT = {"id": "id", "age": "agedays", "age_unit": "days", "outcome": "zwfl"}
+CONTENT_RAW = {"sex": "ma1fe0", "male": 1, "weight": "weightkg", "length": "height"}
+SMOCC = {"id": "id", "age": "age", "age_unit": "years", "outcome": "hgt_z"}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "used"),
+    [
+        ("content", CONTENT, 4405),
+        ("content", CONTENT | CONTENT_RAW, 4404),
+        ("smocc", SMOCC, 1904),
+        ("smocc", SMOCC | {"outcome": "zlen", "length": "hgt"}, 1902),
+        ("cpp", {"outcome": "haz", "birth_day": 1}, 1441),
+        ("cpp", {"outcome": "zlen", "birth_day": 1}, 1052),
+    ],
+)
+def test_every_row_of_the_real_cohorts_is_accounted_for(name, options, used, shared):
+    path = shared(f"data/{name}.csv")
+    cohort = jg.read_cohort(path, **options)
+    assert cohort.n_visits == used
+    assert accounted(cohort) == list(range(2, len(pd.read_csv(path)) + 2))
