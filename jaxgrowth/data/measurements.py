@@ -22,7 +22,7 @@ _SEXES = _words(
     "2 f female females girl girls woman femenino feminino féminin fille mujer niña weiblich",
 )
 _POSITIONS = _words("l length lying recumbent supine", "h height standing")
-_OEDEMA = _words("n no 0 2 false absent", "y yes 1 true present")
+_OEDEMA = _words("n no 0 false absent", "y yes 1 true present")
 _BLOCK = 1 << 15  # rows scored at a time, to stay in the processor's cache
 _TYPICAL = {"weight": (0.3, 200), "length": (20, 220), "head": (15, 70), "muac": (4, 50)}
 _UNIT_NAMES = {"g": "grams", "kg": "kilograms", "mm": "millimetres", "m": "metres", "cm": "cm"}
@@ -61,6 +61,13 @@ def read_sex(column: pd.Series, male: str | int | None = None) -> np.ndarray:
     return _decode(column, {boys: 0} | dict.fromkeys(others[:1], 1), "Sex has a third code.")
 
 
+def _swollen(oedema: pd.Series) -> np.ndarray:
+    # WHO's 2 means no, but beside a 0 it would be a grade of oedema.
+    graded = "0" in map(values.text_of, oedema.unique().tolist())
+    meanings = _OEDEMA if graded else _OEDEMA | {"2": 0}
+    return _decode(oedema, meanings, "Oedema is read from y/n, 1/0 or 1/2.") == 1
+
+
 def possible_scores(options: ReadOptions) -> list[str]:
     """The scores whose measurements are named."""
     named = {"length" if role == "height" else role for role in options.named()}
@@ -82,8 +89,7 @@ def score_columns(
     if not options.trust_values:
         _check_against_age(sex, days, measured, options)
     if options.oedema is not None and "weight" in needed:
-        swollen = _decode(frame[options.oedema], _OEDEMA, "Oedema is read from y/n or 1/0.") == 1
-        measured["weight"] = np.where(swollen, np.nan, measured["weight"])
+        measured["weight"] = np.where(_swollen(frame[options.oedema]), np.nan, measured["weight"])
     result = {score: np.empty(len(frame)) for score in scores}
     for start in range(0, len(frame), _BLOCK):
         rows = slice(start, start + _BLOCK)

@@ -26,7 +26,7 @@ _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _COMMA = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+(e[+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(([,.' ’])\d{3})(\2\d{3})*(?P<fraction>(?!\2)[.,]\d+)?")
-_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(\.0)?")
 LABEL_LIKE = re.compile(r"0\d+|\d{16,}")
 """Digits that would not survive being read as a number."""
 
@@ -110,6 +110,8 @@ def require_numbers(
     """A column as numbers, or an error that names the first cell that is not one."""
     if is_numeric(column):
         return column
+    if column.dtype.kind != "O":
+        raise DataError(f"Column {column.name!r} holds {column.dtype} values, not numbers.")
     if (numbers := read_numbers(column, decimal, file_decimal)) is not None:
         return numbers
     codes, cells = distinct(column)
@@ -142,7 +144,10 @@ def whole_as_integers(column: pd.Series) -> pd.Series:
 
 def tidy_levels(column: pd.Series, keep_categories: bool) -> pd.Series:
     """Text with one spelling for each level: the commonest, then the first alphabetically."""
-    codes, cells = distinct(column)
+    try:
+        codes, cells = distinct(column)
+    except TypeError:  # lists and the like are no levels, but may ride along
+        return column
     if not any(isinstance(cell, str) for cell in cells):
         return column
     texts = [text_of(cell) for cell in cells]
@@ -165,7 +170,9 @@ def tidy_ids(column: pd.Series, from_text: bool) -> pd.Series:
         return column
     labels = [None if (text := text_of(cell)).casefold() in BLANKS else text for cell in cells]
     if from_text and all(label is None or _INTEGER.fullmatch(label) for label in labels):
-        integers = pd.array([label and int(label) for label in labels], dtype="Int64")
+        integers = pd.array(
+            [label and int(label.removesuffix(".0")) for label in labels], dtype="Int64"
+        )
         ids = pd.Series(integers.take(codes, allow_fill=True), column.index, name=column.name)
         return ids if ids.hasnans else ids.astype("int64")
     return _relabelled(column, codes, cells, labels, keep_categories=not from_text)

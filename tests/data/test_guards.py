@@ -56,6 +56,15 @@ def test_measurements_in_another_unit(role, score, unit, factor, visits, read, a
     assert_clean(read(visits, **options, **{f"{role}_unit": unit}), 0.03)
 
 
+def test_grades_of_oedema_are_not_read_as_yes_and_no(visits, read):
+    visits["oedema"] = 2
+    visits.loc[3, "oedema"] = 1
+    assert read(visits, **RAW, oedema="oedema").audit["row"].tolist() == [3]
+    visits.loc[4, "oedema"] = 0
+    with refused("Cannot read '2'"):
+        read(visits, **RAW, oedema="oedema")
+
+
 def test_ages_that_do_not_suit_the_unit(visits, read):
     months = visits.assign(agedays=visits["agedays"] / 30.4375)
     with refused("past childhood.*--age-unit"):

@@ -68,7 +68,7 @@ def test_messy_tables_match_a_plain_groupby_in_any_order(seed, read):
 
 
 @pytest.mark.parametrize(
-    ("written", "ids"), [(["007", "7", "10"], ["007", "10", "7"]), (["10", " 7 ", "NA"], [7, 10])]
+    ("written", "ids"), [(["007", "7", "10"], ["007", "10", "7"]), (["10", " 7.0 ", "NA"], [7, 10])]
 )
 def test_ids_in_a_file_are_integers_only_if_all_plainly_are(written, ids, tmp_path, read):
     path = tmp_path / "ids.csv"
@@ -77,7 +77,7 @@ def test_ids_in_a_file_are_integers_only_if_all_plainly_are(written, ids, tmp_pa
 
 
 def test_ids_of_several_columns_mixed_types_and_an_index(visits, read, assert_clean):
-    assert_clean(read(visits.set_index("id")))
+    assert_clean(read(visits.set_index("id").assign(tags=[["a"]] * len(visits))))
     assert read(visits, id=["site", "id"]).ids[:2].tolist() == [("Lima", 2), ("Lima", 4)]
     mixed = pd.DataFrame({"id": [7, "007", "7"], "agedays": [0, 0, 99], "z": 0.0})
     assert read(mixed).counts.tolist() == [1, 2]
