@@ -1,3 +1,20 @@
+from . import datasets as datasets
+from . import plot as plot
+from .analyses.bootstrap import bootstrap as bootstrap
+from .analyses.correlation import conditional_z as conditional_z
+from .analyses.correlation import implied_correlation as implied_correlation
+from .analyses.design import Design as Design
+from .analyses.forecast import forecast as forecast
+from .analyses.population import population_mean as population_mean
+from .analyses.power import power as power
+from .analyses.predictive import predictive_check as predictive_check
+from .analyses.scoring import cross_validate as cross_validate
+from .analyses.simulation import simulate as simulate
+from .analyses.streams import stream_groups as stream_groups
+from .analyses.streams import streams as streams
+from .analyses.studies import study as study
+from .analyses.velocity import velocity as velocity
+from .analyses.velocity import velocity_tables as velocity_tables
 from .data.checks import check_cohort as check_cohort
 from .data.cohort import Cohort as Cohort
 from .data.reading import read_cohort as read_cohort
@@ -6,13 +23,22 @@ from .data.who import who_zscores as who_zscores
 from .errors import DataError as DataError
 from .errors import JaxgrowthError as JaxgrowthError
 from .errors import ModelError as ModelError
+from .inference.bayes import Posterior as Posterior
+from .inference.bayes import marginal_likelihood as marginal_likelihood
+from .inference.bayes import sample as sample
+from .inference.comparison import compare as compare
+from .inference.contrasts import wald_test as wald_test
+from .inference.each import fit_each as fit_each
 from .inference.fitting import fit as fit
 from .inference.likelihood import loglik as loglik
+from .inference.profile import profile_interval as profile_interval
 from .inference.result import Fit as Fit
+from .inference.search import search as search
 from .inference.storage import load as load
 from .models.linear_sde import LinearSDE as LinearSDE
 from .models.lmm import LMM as LMM
 from .models.ou import OU as OU
 from .models.polynomial import PolynomialSDE as PolynomialSDE
+from .report.fit import write_report as write_report
 
 __version__: str

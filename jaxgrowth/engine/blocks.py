@@ -1,0 +1,99 @@
+"""Children packed into padded blocks of a fixed shape."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxgrowth.engine.runtime import spread
+
+CPU_WIDTH = 256  # a block's working arrays then stay in a core's cache
+SMALLEST_CAPACITY = 32
+GPU_BLOCK_BYTES = 2**30
+SMALL_COHORT_BYTES = 2**26
+
+
+class Visits(NamedTuple):
+    """A cohort as flat arrays, sorted by child and then by time."""
+
+    features: Sequence[np.ndarray]
+    """Model time, then whatever else the process reads."""
+    values: np.ndarray
+    offsets: np.ndarray
+    entry: float
+    """The time of the cohort's entry."""
+
+
+class Block(NamedTuple):
+    """Row 0 is the cohort's entry, and a child's visits are rows 1 to `length`."""
+
+    features: Array  # [row, feature, child]
+    values: Array  # [row, child]
+    length: Array  # [child]
+    longest: Array  # loops stop here, so spare rows cost memory but no time
+
+
+class Packed(NamedTuple):
+    """A block on its device, and who is in it."""
+
+    block: Block
+    children: np.ndarray
+    """The child in each lane. Lanes from `size` on repeat the last."""
+    size: int
+    device: Any
+
+
+def _round_up(least: int, base: int) -> int:
+    """Shapes grow fourfold, so that few are ever compiled."""
+    while base < least:
+        base *= 4
+    return base
+
+
+def pack(visits: Visits, devices: Sequence[Any]) -> list[Packed]:
+    """Group the children by their number of visits, and deal the blocks out to `devices`."""
+    counts = np.diff(visits.offsets)
+    waiting = np.argsort(-counts, kind="stable")
+    row_bytes = 8 * (len(visits.features) + 1)
+    plans: list[tuple[np.ndarray, int, int, Any]] = []
+    capacity = _round_up(counts[waiting[0]] + 1, SMALLEST_CAPACITY)
+    one_shape = capacity * row_bytes * len(counts) < SMALL_COHORT_BYTES
+    while len(waiting):
+        device = devices[len(plans) % len(devices)]
+        if not one_shape:
+            capacity = _round_up(counts[waiting[0]] + 1, SMALLEST_CAPACITY)
+        width = CPU_WIDTH
+        if device.platform != "cpu":
+            most = min(len(counts) // len(devices), GPU_BLOCK_BYTES // (4 * capacity * row_bytes))
+            width = _round_up(most, 4 * CPU_WIDTH)
+        plans.append((waiting[:width], width, capacity, device))
+        waiting = waiting[width:]
+    return spread(lambda plan: _fill(visits, counts, *plan), plans)
+
+
+def _fill(
+    visits: Visits, counts: np.ndarray, members: np.ndarray, width: int, capacity: int, device: Any
+) -> Packed:
+    children = members[np.minimum(np.arange(width), len(members) - 1)]
+    count = counts[children]
+    used = count[0] + 1
+    # Padding repeats a child's last visit, so that a model only ever sees real ages.
+    rows = visits.offsets[children] + np.clip(np.arange(-1, used - 1)[:, None], 0, count - 1)
+    features = np.zeros((capacity, len(visits.features), width))
+    for k, feature in enumerate(visits.features):
+        features[:used, k] = feature[rows]
+    features[0, 0] = np.minimum(visits.entry, features[1, 0])
+    values = np.zeros((capacity, width))
+    values[:used] = visits.values[rows]
+    block = (features, values, count.astype(float), np.int32(count[0]))
+    return Packed(Block(*jax.device_put(block, device)), children, len(members), device)
+
+
+def unpack(blocks: Sequence[Packed], results: Sequence[Any], n_children: int) -> np.ndarray:
+    """Gather arrays `[..., lane]`, one a block, into one `[..., child]`."""
+    gathered = np.full((*np.shape(results[0])[:-1], n_children), np.nan)
+    for packed, result in zip(blocks, results):
+        gathered[..., packed.children[: packed.size]] = np.asarray(result)[..., : packed.size]
+    return gathered

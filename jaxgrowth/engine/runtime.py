@@ -1,0 +1,83 @@
+"""Precision, compilation, devices and threads, with JAX's global settings left alone."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import jax
+
+from jaxgrowth.errors import JaxgrowthError, require_choice
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Before 0.11, XLA's CPU compiler removes barriers ahead of fusion, which `settle` exists to steer.
+COMPILER_OPTIONS = (
+    {"xla_disable_hlo_passes": "cse_barrier_expander"}
+    if jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu"
+    else {}
+)
+
+_threaded: ContextVar[bool] = ContextVar("threaded", default=True)
+
+
+def kernel(function: Callable[..., R]) -> Callable[..., R]:
+    """Compile a function whose first argument is static. Trace through it with `__wrapped__`."""
+    return jax.jit(function, static_argnums=0, compiler_options=COMPILER_OPTIONS)
+
+
+def settle(tree: T) -> T:
+    """Have each array computed once.
+
+    XLA otherwise repeats cheap arithmetic inside every loop that uses its result, which for a
+    long series or a Gram matrix costs several times the whole.
+    """
+    return jax.tree.map(jax.lax.optimization_barrier, tree)
+
+
+def find_devices(device: str = "auto") -> list[Any]:
+    """The local devices of one kind: "cpu", "gpu", or "auto" for JAX's default."""
+    require_choice("device", device, ["auto", "cpu", "gpu"])
+    try:
+        return jax.local_devices(backend=None if device == "auto" else device)
+    except RuntimeError as error:
+        raise JaxgrowthError(
+            "A GPU was asked for, but JAX finds none. Install the `cuda` extra on a machine with "
+            "an NVIDIA GPU, or use the device 'cpu'."
+        ) from error
+
+
+@contextmanager
+def computing(device: str = "auto") -> Iterator[None]:
+    """Float64 on the given device, for this thread alone. It also works as a decorator."""
+    with jax.enable_x64(True), jax.default_device(find_devices(device)[0]):
+        yield
+
+
+def n_cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(n_cores(), thread_name_prefix="jaxgrowth")
+
+
+def _in_worker(function: Callable[[T], R], item: T) -> R:
+    _threaded.set(False)  # a worker that waited on its own pool would deadlock
+    with jax.enable_x64(True):
+        return function(item)
+
+
+def spread(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Map over `items` on every core, in float64. Nested calls stay on their own thread."""
+    work = list(items)
+    if len(work) < 2 or not _threaded.get():
+        with jax.enable_x64(True):
+            return [function(item) for item in work]
+    return list(_pool().map(partial(_in_worker, function), work))

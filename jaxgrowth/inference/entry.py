@@ -1,0 +1,35 @@
+"""The distribution at a cohort's entry, for fits that did not model their first visits."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.inference.chart import PartialChart
+from jaxgrowth.inference.objective import Objective
+from jaxgrowth.inference.optimiser import maximise
+from jaxgrowth.models.sde import SDE
+from jaxgrowth.models.specification import Bound, Population, bind
+
+
+def from_entry(bound: Bound, population: Population, device: str) -> Population:
+    """`population` under `first_visit="model"`, with its parameters as they are."""
+    spec = population.spec
+    if spec.model.first_visit == "model":
+        return population
+    modelled = replace(spec, model=replace(spec.model, first_visit="model"))
+    if not isinstance(spec.model, SDE):
+        return population._replace(spec=modelled)
+
+    objective = Objective.build(bind(modelled, bound.cohort), device)
+    # Adding the start leaves the other elements in their order.
+    vector, free = objective.origin.copy(), np.flatnonzero(objective.of_start)
+    vector[~objective.of_start] = population.vector
+    chart = PartialChart(objective.chart.scale[free], free, vector)
+    optimum = maximise(objective.using(chart), vector)
+    if optimum.failure:
+        raise JaxgrowthError(
+            f"The distribution at entry could not be estimated: {optimum.failure}. "
+            "Fit with first_visit='model'."
+        )
+    return Population(objective.bound.spec, chart.vector(optimum.x), objective.marginal.floor)

@@ -1,0 +1,23 @@
+"""What prediction and simulation need of a Fit or a Posterior."""
+
+from typing import Protocol
+
+from jaxgrowth.models.specification import Bound, Population, Specification
+
+
+class Estimate(Protocol):
+    @property
+    def spec(self) -> Specification: ...
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def data(self) -> Bound:
+        """The visits that were fitted. It raises if they were not loaded."""
+
+    def populations(self, count: int) -> list[Population]:
+        """At most `count` equally likely populations, with the first visit modelled.
+
+        They share one Specification. It raises if the estimate failed.
+        """

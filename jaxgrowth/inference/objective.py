@@ -1,0 +1,176 @@
+"""The function that fitting maximises, with its derivatives in a chart's coordinates."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgrowth.engine.marginal import Effort, Evaluation, Marginal
+from jaxgrowth.inference.chart import Chart, make_chart, starting_vector
+from jaxgrowth.models.base import Guess
+from jaxgrowth.models.parameters import Parameterisation, jacobian
+from jaxgrowth.models.specification import Bound
+
+GUESS_CHILDREN = 2000
+START_FLOOR = 0.02
+"""In SDs of the outcome. Without it, the youngest child could make the likelihood infinite."""
+
+# Anchors keep parameters that the data say nothing about from running away, or from spoiling the
+# rest. They are so wide that an identified estimate moves by about a thousandth of its error.
+START_ANCHOR = 10.0  # in SDs of the outcome
+ANCHOR = 100.0  # in a coordinate's scale
+
+
+class Point(NamedTuple):
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray
+    loglik: float
+    """The value without the anchors."""
+    slope: np.ndarray
+    """The gradient in the vector's elements."""
+    jacobian: np.ndarray
+    evaluation: Evaluation
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.value) and np.isfinite(self.evaluation.outer).all())
+
+
+def make_marginal(bound: Bound, floor: float, device: str) -> Marginal:
+    slot_map = bound.spec.parameters.slot_map
+    return Marginal(bound.spec.layout, bound.visits, bound.covariates, slot_map, floor, device)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    bound: Bound
+    marginal: Marginal
+    guess: Guess
+    chart: Chart
+    reml: bool = False
+
+    @classmethod
+    def build(cls, bound: Bound, device: str = "auto", floor: float | None = None) -> "Objective":
+        cohort, spec = bound.cohort, bound.spec
+        stride = -(-cohort.n_children // GUESS_CHILDREN)
+        few = bound.take(np.arange(cohort.n_children) % stride == 0) if stride > 1 else bound
+        guess = spec.model.guess(spec.structure, few.cohort, few.visits.features)
+        if floor is None:
+            floor = START_FLOOR * float(np.std(few.cohort.values)) * spec.layout.has_start
+        chart = make_chart(spec.parameters, guess, bound.covariates)
+        return cls(bound, make_marginal(bound, floor, device), guess, chart)
+
+    def using(self, chart: Chart) -> "Objective":
+        return replace(self, chart=chart)
+
+    @property
+    def parameters(self) -> Parameterisation:
+        return self.bound.spec.parameters
+
+    @cached_property
+    def origin(self) -> np.ndarray:
+        """The default start, as a vector."""
+        return starting_vector(self.parameters, self.guess)
+
+    @cached_property
+    def linear(self) -> np.ndarray:
+        """The elements that only move the mean, and do so linearly."""
+        parameters = self.parameters
+        is_term = np.arange(parameters.size) < parameters.n_terms
+        return is_term & (parameters.owner >= self.marginal.layout.linear.start)
+
+    @cached_property
+    def of_start(self) -> np.ndarray:
+        """The elements that describe the start."""
+        return self.parameters.owner == self.marginal.layout.linear.stop
+
+    @cached_property
+    def _start_anchor(self) -> np.ndarray:
+        """A precision on the vector: the mean square of the children's starts, and its SD."""
+        size = self.parameters.size
+        precision = np.diag(self.of_start * 1.0)
+        terms = np.flatnonzero(self.of_start & self.linear)
+        if len(terms) == 0:
+            return np.zeros((size, size))
+        design = self.bound.covariates[self.parameters.slot_map.column[terms]]
+        precision[np.ix_(terms, terms)] = design @ design.T / design.shape[1]
+        return precision / (START_ANCHOR * self.guess.scale[-1]) ** 2
+
+    @cached_property
+    def _anchor(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The anchors' centre as a vector and in the chart, and each coordinate's precision."""
+        centre = self.origin * (np.arange(self.parameters.size) < self.parameters.n_terms)
+        centre[self.parameters.roots] = 0
+        precision = ~self.linear[self.chart.elements] / (ANCHOR * self.chart.scale) ** 2
+        return centre, self.chart.coordinates(centre), precision
+
+    def at(self, x: np.ndarray, effort: Effort, near: Point | None) -> Point:
+        with np.errstate(all="ignore"):
+            vector = self.chart.vector(x)
+            evaluation = self.marginal.evaluate(vector, effort, near.evaluation if near else None)
+            loglik, slope = evaluation.loglik, evaluation.gradient
+            if self.reml and np.isfinite(loglik):
+                correction, by_element = self._restriction(evaluation)
+                loglik, slope = loglik + correction, slope + by_element
+            centre, chart_centre, precision = self._anchor
+            pull = self._start_anchor @ (vector - centre)
+            chart_pull = precision * (x - chart_centre)
+            value = loglik - (pull @ (vector - centre) + chart_pull @ (x - chart_centre)) / 2
+            change = jacobian(self.chart.vector, x)
+            gradient = (slope - pull) @ change - chart_pull
+        return Point(x, value, gradient, loglik, slope - pull, change, evaluation)
+
+    def _restriction(self, at: Evaluation) -> tuple[float, np.ndarray]:
+        """What REML adds, `-log |X'V⁻¹X| / 2` and a constant, with its gradient.
+
+        The log-likelihood is exactly quadratic in the fixed effects, so differences of the engine's
+        gradient give both, at any step size.
+        """
+
+        def moved(step: np.ndarray) -> np.ndarray:
+            vector = at.vector.copy()
+            vector[self.linear] += step
+            return self.marginal.evaluate(vector, at.effort, at).gradient - at.gradient
+
+        scale = self.guess.scale[self.parameters.owner][self.linear]
+        information = -np.array([moved(step)[self.linear] for step in np.diag(scale)]) * scale
+        try:
+            root = np.linalg.cholesky((information + information.T) / 2)
+        except np.linalg.LinAlgError:
+            return -np.inf, at.gradient
+        steps = np.linalg.inv(root) * scale
+        gradient = sum(moved(step) + moved(-step) for step in steps) * ~self.linear / 2
+        return np.log(np.sqrt(2 * np.pi) * scale / np.diag(root)).sum(), gradient
+
+    def _in_chart(self, point: Point, information: np.ndarray) -> np.ndarray:
+        change = point.jacobian
+        return change.T @ (information + self._start_anchor) @ change + np.diag(self._anchor[2])
+
+    def rough_curvature(self, point: Point) -> np.ndarray:
+        """A positive definite stand-in for minus the Hessian, from the children's scores."""
+        evaluation, elements = point.evaluation, self.chart.elements
+        mean_part = np.outer(evaluation.gradient, evaluation.gradient) / self.marginal.n_children
+        curvature = self._in_chart(point, evaluation.outer - mean_part)
+        # Scores vanish with an SD, where the curvature does not. There it is -gradient / SD.
+        is_root = np.isin(elements, self.parameters.roots) & (point.x != 0)
+        extra = np.maximum(0, -point.gradient / np.where(is_root, point.x, np.inf))
+        # With few children the scores span too little, and the scales must stand in.
+        few = min(1.0, (2 * len(elements) / self.marginal.n_children) ** 4)
+        extra += np.where(self.linear[elements], few + 1e-8, 1) / self.chart.scale**2
+        return curvature + np.diag(extra + 1e-12 * np.diag(curvature))
+
+    def curvature(self, point: Point) -> np.ndarray:
+        """Minus the Hessian. Under REML it is that of the likelihood without the restriction."""
+        slot_scale = np.ones(self.marginal.layout.n_slots)
+        slot, owner = self.parameters.slot_map.slot, self.parameters.owner
+        slot_scale[slot] = self.guess.scale[owner] * np.where(self.linear, 300, 1)
+        hessian = self.marginal.hessian(point.evaluation, slot_scale**-2)
+        curvature = self._in_chart(point, -hessian)
+        bend = np.zeros_like(curvature)
+        for k in self.chart.curved:
+            step = 1e-6 * self.chart.scale[k]
+            moved = jacobian(self.chart.vector, point.x + step * np.eye(len(point.x))[k])
+            bend[k] = bend[:, k] = point.slope @ (moved - point.jacobian) / step
+        return curvature - bend

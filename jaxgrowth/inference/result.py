@@ -1,0 +1,288 @@
+"""The result of fitting a model."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from jaxgrowth.data.cohort import Cohort, audit_table
+from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.files import PathLike
+from jaxgrowth.inference import children, entry
+from jaxgrowth.inference.summary import Summary, summarise
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.parameters import jacobian
+from jaxgrowth.models.sde import SDE
+from jaxgrowth.models.specification import Bound, Population, Specification
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What a model was fitted to, with nothing about any one child."""
+
+    n_children: int
+    n_visits: int
+    left_out: Mapping[str, int]
+    """The number of rows, by reason."""
+    covariate_means: tuple[float, ...]
+
+    @classmethod
+    def of(cls, bound: Bound) -> "Sample":
+        left_out = bound.audit["reason"].value_counts().to_dict() if len(bound.audit) else {}
+        means = tuple(bound.covariates.mean(axis=1).tolist())
+        return cls(bound.cohort.n_children, bound.cohort.n_visits, left_out, means)
+
+
+def fingerprint(cohort: Cohort) -> str:
+    """The same for the same visits, whatever their ids, their order or the unit of age."""
+    mixed = np.round(cohort.days, 4).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    rows = pd.util.hash_array(mixed ^ np.round(cohort.values + 0.0, 9).view(np.uint64))
+    by_child = np.sort(np.add.reduceat(rows, cohort.first))
+    return hashlib.sha256(by_child.tobytes()).hexdigest()[:16]
+
+
+def normal_quantile(level: float) -> float:
+    """The half-width of a central interval, in SDs."""
+    if not 0 < level < 1:
+        raise JaxgrowthError(f"level is between 0 and 1, as in 0.95, not {level!r}.")
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Estimates and their uncertainty. Results for each child are computed on first use."""
+
+    spec: Specification
+    vector: np.ndarray
+    """The estimates as the engine takes them; see `Parameterisation`."""
+    floor: float
+    vector_covariance: np.ndarray
+    score_outer: np.ndarray
+    loglik: float
+    failure: str
+    """Why the fit did not converge, or nothing."""
+    boundary: tuple[str, ...]
+    """The parameters at the edge of their range, such as an SD of zero."""
+    notes: tuple[str, ...]
+    integration: str
+    nodes: int
+    reml: bool
+    sample: Sample
+    bound: Bound | None = None
+    """The data, which a fit that was loaded without its cohort lacks."""
+    device: str = "auto"
+    stored: Mapping[str, Any] | None = None
+    """For a loaded fit, what would otherwise be worked out from the data."""
+
+    @property
+    def model(self) -> Model:
+        """The model, with "auto" resolved."""
+        return self.spec.model
+
+    @property
+    def converged(self) -> bool:
+        return not self.failure
+
+    @property
+    def on_boundary(self) -> bool:
+        return bool(self.boundary)
+
+    @property
+    def n_children(self) -> int:
+        return self.sample.n_children
+
+    @property
+    def n_visits(self) -> int:
+        return self.sample.n_visits
+
+    @property
+    def n_params(self) -> int:
+        return len(self.vector)
+
+    @property
+    def bic_count(self) -> int:
+        """Children for a mixed model, and otherwise the likelihood's terms, as in SAS."""
+        if self.spec.layout.random:
+            return self.n_children
+        return self.n_visits - self.n_children * (self.model.first_visit == "condition")
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.bic_count) * self.n_params - 2 * self.loglik)
+
+    @property
+    def audit(self) -> pd.DataFrame:
+        """The rows that this model had to leave out, beyond those in the cohort's own audit."""
+        return self.bound.audit if self.bound else audit_table()
+
+    @property
+    def params(self) -> pd.Series:
+        return self._labelled(self.spec.parameters.report(self.vector, self.floor), "estimate")
+
+    @property
+    def se(self) -> pd.Series:
+        """Standard errors, from the observed information."""
+        return self._labelled(np.sqrt(np.abs(np.diag(self.cov()))), "se")
+
+    @property
+    def sandwich_se(self) -> pd.Series:
+        """Standard errors that assume only that children are independent."""
+        return self._labelled(np.sqrt(np.abs(np.diag(self.cov(sandwich=True)))), "sandwich_se")
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided Wald tests of zero. An SD has none, since zero is its boundary."""
+        return self.table()["p"]
+
+    def cov(self, *, sandwich: bool = False) -> pd.DataFrame:
+        """The covariance of `params`. A correlation with an effect of no variance has none."""
+        covariance = self.vector_covariance
+        if sandwich:
+            covariance = covariance @ self.score_outer @ covariance
+            covariance = covariance if self.n_children > 1 else covariance * np.nan
+        labels = self.spec.parameters.labels
+        return pd.DataFrame(self._jacobian @ covariance @ self._jacobian.T, labels, labels)
+
+    @cached_property
+    def _jacobian(self) -> np.ndarray:
+        parameters = self.spec.parameters
+        change = jacobian(lambda vector: parameters.report(vector, self.floor), self.vector)
+        variance = np.diag(parameters.covariance(self.vector, self.floor))
+        undefined = [variance[i] * variance[j] == 0 for i, j in parameters.pairs]
+        change[np.flatnonzero(parameters.kinds == "cor")[np.array(undefined, bool)]] = np.nan
+        return change
+
+    def intervals(self, level: float = 0.95, *, sandwich: bool = False) -> pd.DataFrame:
+        """Wald intervals, on scales that keep SDs positive and correlations within ±1."""
+        return self.table(level, sandwich=sandwich)[["lower", "upper"]]
+
+    def table(self, level: float = 0.95, *, sandwich: bool = False) -> pd.DataFrame:
+        """`estimate, se, lower, upper, p` by parameter."""
+        params, se = self.params, (self.sandwich_se if sandwich else self.se).to_numpy()
+        estimate, kinds = params.to_numpy(), self.spec.parameters.kinds
+        reach = np.array([[-1], [1]]) * normal_quantile(level) * se
+        with np.errstate(all="ignore"):
+            plain = estimate + reach
+            # Near zero an SD's logarithm has no useful error, and its interval reaches zero.
+            sd = np.where(estimate > se, estimate * np.exp(reach / estimate), np.maximum(plain, 0))
+            correlation = np.tanh(np.arctanh(estimate) + reach / (1 - estimate**2))
+            correlation = np.where(np.abs(estimate) < 0.999, correlation, np.clip(plain, -1, 1))
+            limits = np.select([kinds == "sd", kinds == "cor"], [sd, correlation], plain)
+            for k, term in enumerate(self.spec.structure.terms):
+                if term.link:
+                    spread = se[at := params.index.get_loc(term.label)] / abs(self._jacobian[at, k])
+                    ends = self.vector[k] + np.array([-1, 1]) * normal_quantile(level) * spread
+                    limits[:, at] = np.sort(term.link.report(ends, np))
+            untested = (kinds == "sd") | params.index.isin(self.boundary)
+            p = np.where(untested, np.nan, 2 * ndtr(-np.abs(estimate / se)))
+        columns = {"estimate": estimate, "se": se, "lower": limits[0], "upper": limits[1], "p": p}
+        return pd.DataFrame(columns, index=params.index)
+
+    @property
+    def half_life(self) -> float:
+        """Days for a deviation to halve, in a child with no random effects and, if the rate has
+        covariates, at their reference values. It is infinite where that child does not revert,
+        and NaN for a model with no constant rate."""
+        rate = self.model.reversion(self.params) if isinstance(self.model, SDE) else None
+        if rate is None:
+            return np.nan
+        return float(np.log(2) / rate * self.model.time_scale) if rate > 0 else np.inf
+
+    @property
+    def random_effects(self) -> pd.DataFrame:
+        """Each child's deviations: posterior means, or modes under the Laplace approximation."""
+        return self._effects.means
+
+    @property
+    def random_effects_sd(self) -> pd.DataFrame:
+        """The posterior SDs that go with `random_effects`."""
+        return self._effects.sds
+
+    @cached_property
+    def fitted(self) -> pd.DataFrame:
+        """For each visit, the one-step prediction from the child's estimated effects.
+
+        Beside the id, age and outcome: `fitted`, its `sd`, and the standardised `residual`.
+        """
+        return children.one_step(self.data, self.population, self._effects, self.device)
+
+    @property
+    def residuals(self) -> pd.Series:
+        """Standardised one-step residuals, by input row."""
+        return self.fitted["residual"]
+
+    @cached_property
+    def _effects(self) -> children.Effects:
+        return children.effects(self.data, self.population, self.nodes, self.device)
+
+    @property
+    def data(self) -> Bound:
+        if self.bound is None:
+            raise JaxgrowthError(
+                "A saved fit holds no child's data. Load it with load(path, cohort=...) for this."
+            )
+        return self.bound
+
+    @property
+    def population(self) -> Population:
+        return Population(self.spec, self.vector, self.floor)
+
+    @cached_property
+    def from_entry(self) -> Population:
+        """The fitted population in a form in which every visit is an observation.
+
+        Forecasts start from this. If the fit conditioned on first visits, the distribution at the
+        cohort's entry is estimated now, with the other parameters held.
+        """
+        self.require_converged()
+        if self.stored:
+            return self.stored["from_entry"]
+        return entry.from_entry(self.data, self.population, self.device)
+
+    def populations(self, count: int) -> list[Population]:
+        """Equally likely populations to predict from. A Posterior gives `count`, and a Fit one."""
+        return [self.from_entry]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for fits to the same visits."""
+        return self.stored["fingerprint"] if self.stored else fingerprint(self.data.cohort)
+
+    def require_converged(self) -> None:
+        if self.failure:
+            raise JaxgrowthError(
+                f"The fit did not converge ({self.failure}), so it cannot be used."
+            )
+
+    def noting(self, note: str) -> "Fit":
+        return replace(self, notes=(*self.notes, note))
+
+    def summary(self, level: float = 0.95, *, sandwich: bool = False) -> Summary:
+        """Text in a terminal, and a table in a notebook."""
+        return summarise(self, level, sandwich)
+
+    def save(self, path: PathLike) -> None:
+        """Write versioned JSON that holds no child's data. `jaxgrowth.load` reads it."""
+        from jaxgrowth.inference.storage import save
+
+        save(self, path)
+
+    def _labelled(self, values: np.ndarray, name: str) -> pd.Series:
+        suffix = "" if self.converged else " (not converged)"
+        return pd.Series(values, self.spec.parameters.labels, name=name + suffix)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

@@ -1,0 +1,83 @@
+"""From an optimum to a Fit: covariances, boundaries and what the user should be told."""
+
+import numpy as np
+
+from jaxgrowth.errors import listing
+from jaxgrowth.inference.chart import RateChart
+from jaxgrowth.inference.objective import Objective
+from jaxgrowth.inference.optimiser import Optimum
+from jaxgrowth.inference.result import Fit, Sample
+from jaxgrowth.models.lmm import LMM
+from jaxgrowth.models.parameters import jacobian
+
+AT_ZERO = 0.03  # in standard errors
+WEAK = 8.0  # a standard error of this many times a coordinate's scale
+
+
+def _inverse(curvature: np.ndarray) -> np.ndarray:
+    size = np.outer(*[np.sqrt(np.diag(curvature))] * 2)
+    return np.linalg.inv(curvature / size) / size
+
+
+def _snap(objective: Objective, x: np.ndarray, se: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Put SDs that have converged on zero exactly there, and name what is on the boundary."""
+    parameters = objective.parameters
+    x, boundary = x.copy(), []
+    negligible = np.abs(x) < AT_ZERO * np.minimum(se, objective.chart.scale)
+    is_entry = np.arange(parameters.size) >= parameters.n_terms
+    for root in parameters.roots[negligible[parameters.roots]]:
+        row = np.flatnonzero(is_entry & (parameters.owner == parameters.owner[root]))
+        rest = row[row != root] if is_entry[root] else row[:0]
+        if negligible[rest].all():
+            x[rest], named = 0, [root]
+        else:
+            named = list(rest)  # the effect varies, but only through the others
+        x[root] = 0
+        boundary += [parameters.label_of(element) for element in named]
+    return x, boundary
+
+
+def conclude(objective: Objective, optimum: Optimum, integration: str) -> Fit:
+    bound, parameters, chart = objective.bound, objective.parameters, objective.chart
+    x, curvature, notes = optimum.x, optimum.curvature, []
+    boundary: list[str] = []
+    if isinstance(bound.spec.model, LMM):
+        # The fixed effects are then orthogonal to the rest, and their covariance is (X'V⁻¹X)⁻¹.
+        curvature = curvature * np.equal.outer(objective.linear, objective.linear)
+    covariance = np.full_like(curvature, np.nan)
+    if not optimum.failure:
+        covariance = _inverse(curvature)
+        se = np.sqrt(np.diag(covariance))
+        x, boundary = _snap(objective, x, se)
+        vague = ~objective.linear & (se > WEAK * chart.scale)
+        if isinstance(chart, RateChart) and vague[chart.rate] and abs(x[chart.rate]) > 2:
+            boundary.append(parameters.label_of(chart.rate))
+            notes.append(
+                "Reversion is too fast for visits this far apart to measure. The rate, and the "
+                "terms that scale with it, are known only in their ratios."
+            )
+        vague |= objective.of_start & (se > 2 * chart.scale)
+        if weak := [
+            n for n in map(parameters.label_of, np.flatnonzero(vague)) if n not in boundary
+        ]:
+            notes.append(f"The data say little about {listing(weak)}.")
+
+    change = jacobian(chart.vector, x)
+    covariance = change @ covariance @ change.T
+    return Fit(
+        spec=bound.spec,
+        vector=chart.vector(x),
+        floor=objective.marginal.floor,
+        vector_covariance=covariance,
+        score_outer=optimum.point.evaluation.outer,
+        loglik=float(optimum.loglik),
+        failure=optimum.failure,
+        boundary=tuple(boundary),
+        notes=tuple(notes),
+        integration=integration,
+        nodes=optimum.point.evaluation.effort.nodes,
+        reml=objective.reml,
+        sample=Sample.of(bound),
+        bound=bound,
+        device=objective.marginal.device,
+    )

@@ -1,0 +1,160 @@
+"""What a model must supply, for fitting, sampling, forecasting and simulation to work on it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.layout import Layout
+from jaxgrowth.errors import ModelError
+from jaxgrowth.models.formulas import Encoding
+
+Encodings = Mapping[str, Encoding]
+
+
+class Link(NamedTuple):
+    """Between the engine's unbounded scale and the reported one.
+
+    `report` takes an array and its array module, NumPy or JAX's.
+    """
+
+    report: Callable
+    unbound: Callable
+
+
+class Term(NamedTuple):
+    """A population coefficient: it adds `column` of the covariates to a child's `parameter`."""
+
+    label: str
+    parameter: int
+    column: int
+    link: Link | None = None
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A model's parameters, once its formulas have met data."""
+
+    layout: Layout
+    names: tuple[str, ...]
+    """A child's parameters, in the layout's order."""
+    terms: tuple[Term, ...]
+    """In the order that they are shown."""
+    shown: tuple[int, ...]
+    """The parameters with a random effect, in the order that they are shown."""
+
+
+class Encoded(NamedTuple):
+    """A cohort in a model's terms."""
+
+    encodings: Encodings
+    covariates: np.ndarray
+    """`[column, child]`. Column 0 is constant."""
+    features: Sequence[np.ndarray]
+    """Model time, then whatever else the process reads, over visits."""
+
+
+class Guess(NamedTuple):
+    """Where to start, by a child's parameter."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    """How far it might plausibly be from the guess, or differ between children."""
+    factor: np.ndarray | None = None
+    """Of the effects' covariance, where independent ones of SD `scale` would be a poor start."""
+    rate: int | None = None
+    """The reversion rate, if there is one."""
+    rate_power: np.ndarray | None = None
+    """The power of the rate that each parameter follows, if the data's level and spread stay."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(ABC):
+    """A linear Gaussian model of one child's visits, with parameters that vary between children."""
+
+    first_visit: str = "model"
+    time_scale: float = 365.25
+    """Days in one unit of model time."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.time_scale, int | float) and 0 < self.time_scale < np.inf):
+            raise ModelError(f"time_scale is a positive number of days, not {self.time_scale!r}.")
+
+    @abstractmethod
+    def child_columns(self) -> list[str]:
+        """The data columns that must be constant within a child."""
+
+    @abstractmethod
+    def visit_columns(self) -> list[str]:
+        """The data columns that may change from visit to visit."""
+
+    @abstractmethod
+    def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
+        """Evaluate the formulas, learning the encodings that are not yet `known`."""
+
+    @abstractmethod
+    def structure(self, encodings: Encodings) -> Structure:
+        """Lay the parameters out."""
+
+    @abstractmethod
+    def guess(self, structure: Structure, cohort: Cohort, features: Sequence[np.ndarray]) -> Guess:
+        """Starting values from simple moments of the data."""
+
+    @abstractmethod
+    def mean_basis(self, structure: Structure, features: Sequence[np.ndarray]) -> np.ndarray:
+        """`[linear parameter, visit]`: curves that span what each parameter does to the mean."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """A short name, such as "Cubic SDE"."""
+
+    @abstractmethod
+    def equation(self) -> str:
+        """The model as one line of plain text."""
+
+    def visit_frame(self, cohort: Cohort) -> pd.DataFrame:
+        """What formulas over visits may read: the data's columns, and model time `t`."""
+        frame = cohort.visits[self.visit_columns()]
+        return frame.assign(t=cohort.days / self.time_scale)
+
+
+def free_entries(size: int, correlated: bool, full_rows: Iterable[int] = ()) -> tuple:
+    """The free entries of a Cholesky factor, row by row."""
+    full = range(size) if correlated else set(full_rows)
+    return tuple((i, j) for i in range(size) for j in range(i + 1) if i == j or i in full)
+
+
+class Moments(NamedTuple):
+    """A rough split of a cohort's variation, for starting values."""
+
+    coefficients: np.ndarray
+    between_sd: float
+    within_sd: float
+    correlation: float
+    """Between a child's successive deviations from its own level."""
+
+
+def rough_moments(cohort: Cohort, basis: np.ndarray) -> Moments:
+    """Regress on `basis` `[column, visit]`, and describe what is left."""
+    size = np.sqrt(np.mean(basis**2, axis=1)) + 1e-300
+    scaled = basis / size[:, None]
+    solution = np.linalg.lstsq(scaled @ scaled.T, scaled @ cohort.values, rcond=1e-13)[0]
+    residual = cohort.values - solution @ scaled
+    # Gross outliers would otherwise decide the start.
+    reach = 4 * np.quantile(np.abs(residual), 0.9)
+    residual = np.clip(residual, -reach, reach) if reach > 0 else residual
+    level = np.add.reduceat(residual, cohort.first) / cohort.counts
+    deviation = residual - np.repeat(level, cohort.counts)
+    total, pairs = float(np.mean(residual**2)), max(cohort.n_visits - cohort.n_children, 1)
+    within = max(float(deviation @ deviation) / pairs, 0.02 * total)
+    lagged = deviation[1:] * deviation[:-1]
+    lagged[cohort.last[:-1]] = 0
+    correlation = lagged.sum() / pairs / within
+    # Taking out each child's mean biases the correlation down, by about (1 + r) / visits.
+    correlation += (1 + correlation) * cohort.n_children / pairs
+    between = max(total - within, 0.1 * total)
+    return Moments(solution / size, between**0.5, within**0.5, np.clip(correlation, 0.1, 0.95))

@@ -1,0 +1,192 @@
+"""Linear mixed models, written as a transition from one visit to the next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.layout import FirstVisit, Layout, Transition
+from jaxgrowth.engine.moments import decayed_powers
+from jaxgrowth.errors import ModelError, require_choice
+from jaxgrowth.models.base import (
+    Encoded,
+    Encodings,
+    Guess,
+    Link,
+    Model,
+    Structure,
+    Term,
+    free_entries,
+    rough_moments,
+)
+from jaxgrowth.models.formulas import encode, variables
+
+_RESIDUAL_SD = Link(lambda x, xp: xp.exp(x), np.log)
+_RHO = {
+    "ar1": Link(lambda x, xp: xp.tanh(x), np.arctanh),
+    "car1": Link(lambda x, xp: xp.exp(-xp.exp(x)), lambda rho: np.log(-np.log(rho))),
+}
+_FIRST_VISIT: dict[str, FirstVisit] = {
+    "model": "stationary",
+    "drop": "stationary",
+    "condition": "given",
+}
+
+
+@dataclass(frozen=True)
+class Regression:
+    """`y = x . linear + e`, with `e` of unit variance. The features after time are `x`."""
+
+    residual: str
+
+    def step(self, shape: Sequence[Array], before: Array, visit: Array) -> Transition:
+        if self.residual == "independent":
+            return self.enter(shape, before, visit)
+        if self.residual == "ar1":
+            decay = jnp.tanh(shape[0])
+            variance = 1 - decay**2
+        else:
+            rate = jnp.exp(shape[0])
+            decay, (response,) = decayed_powers(-rate, before[0], visit[0], 0)
+            variance = rate * response * (1 + decay)
+        return Transition(decay, list(visit[1:] - decay * before[1:]), variance)
+
+    def enter(self, shape: Sequence[Array], before: Array, visit: Array) -> Transition:
+        return Transition(jnp.zeros_like(visit[0]), list(visit[1:]), jnp.ones_like(visit[0]))
+
+
+@dataclass(frozen=True)
+class LMM(Model):
+    """A linear mixed model. `fixed` and `random` are formulas in model time `t` and the columns.
+
+    Both have an intercept unless it is removed with "0 +". `random=None` gives no random effects.
+    `residual` is "independent", "ar1" (over visit order) or "car1" (over `t`). `first_visit` is
+    "model", "condition" (the later visits given the first) or "drop".
+    """
+
+    fixed: str
+    random: str | None = "1"
+    correlated: bool = True
+    residual: str = "independent"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("first_visit", self.first_visit, _FIRST_VISIT)
+        require_choice("residual", self.residual, ["independent", *_RHO])
+        require_choice("correlated", self.correlated, [True, False])
+        if not (isinstance(self.fixed, str) and isinstance(self.random or "", str)):
+            raise ModelError("fixed and random are formulas, as in LMM('t + site', '1 + t').")
+        object.__setattr__(self, "random", None if self.random == "0" else self.random or None)
+        self.visit_columns()
+
+    def child_columns(self) -> list[str]:
+        return []
+
+    def visit_columns(self) -> list[str]:
+        return sorted({*variables(self.fixed), *variables(self.random or "0")} - {"t"})
+
+    def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
+        frame = self.visit_frame(cohort)
+        encodings, columns = {}, {"Intercept": np.ones(cohort.n_visits)}
+        for role, formula in (("random", self.random), ("fixed", self.fixed)):
+            if formula:
+                encodings[role], matrix = encode(formula, frame, known.get(role))
+                columns |= dict(zip(encodings[role].columns, matrix))
+        constant = [name for name in self.visit_columns() if not len(cohort.per_child(name)[1])]
+        if "fixed" not in known:
+            encodings["fixed"] = replace(encodings["fixed"], child_level=tuple(constant))
+        elif changing := set(known["fixed"].child_level) - set(constant):
+            raise ModelError(
+                f"The column {changing.pop()!r} changes within a child here, but the model was "
+                "fitted with it as a trait of the child."
+            )
+        linear, traits = _split(encodings)
+        covariates = [columns[name][cohort.first] for name in ["Intercept", *traits]]
+        features = [frame["t"].to_numpy(), *(columns[name] for name in linear)]
+        return Encoded(encodings, np.array(covariates), features)
+
+    def structure(self, encodings: Encodings) -> Structure:
+        linear, traits = _split(encodings)
+        names = [*["rho"] * (self.residual in _RHO), "residual_sd"]
+        position = {name: k for k, name in enumerate(linear, len(names))}
+        terms = [
+            Term(label, position["Intercept"], 1 + traits.index(label))
+            if label in traits
+            else Term(label, position[label], 0)
+            for label in encodings["fixed"].columns
+        ]
+        terms.append(Term("residual_sd", len(names) - 1, 0, _RESIDUAL_SD))
+        if self.residual in _RHO:
+            terms.append(Term("rho", 0, 0, _RHO[self.residual]))
+        random = (
+            tuple(position[name] for name in encodings["random"].columns) if self.random else ()
+        )
+        layout = Layout(
+            Regression(self.residual),
+            n_shape=len(names) - 1,
+            n_linear=len(linear),
+            log_noise=True,
+            measured=False,
+            first_visit=_FIRST_VISIT[self.first_visit],
+            random=random,
+            entries=free_entries(len(random), self.correlated),
+        )
+        return Structure(layout, (*names, *linear), tuple(terms), random)
+
+    def guess(self, structure: Structure, cohort: Cohort, features: Sequence[np.ndarray]) -> Guess:
+        layout, basis = structure.layout, self.mean_basis(structure, features)
+        fixed = [any(term.parameter == p for term in structure.terms) for p in layout.linear]
+        moments = rough_moments(cohort, basis[fixed])
+        linear = np.zeros(layout.n_linear)
+        linear[fixed] = moments.coefficients
+        gaps = np.delete(np.diff(features[0]), cohort.last[:-1])
+        shape: dict[str, Any] = {"independent": [], "ar1": [np.arctanh(moments.correlation)]}
+        shape["car1"] = [np.log(-np.log(moments.correlation) / np.median(np.append(gaps, 1)))]
+        mean = [*shape[self.residual], np.log(moments.within_sd), *linear]
+        size = np.sqrt(np.mean(basis**2, axis=1)) + 1e-300
+        scale = np.array([*[0.25] * (layout.n_shape + 1), *(moments.between_sd / size)])
+        factor = None
+        if self.correlated and len(layout.random) > 1:
+            # Powers of t are nearly collinear. Their orthogonal combinations vary more evenly.
+            random = basis[list(layout.random_linear)]
+            root = np.linalg.inv(np.linalg.qr(random.T, mode="r")) * np.sqrt(cohort.n_visits)
+            sds = [moments.between_sd, *[moments.within_sd / 3] * (len(root) - 1)]
+            factor = np.transpose(np.linalg.qr((root * sds).T, mode="r"))
+            scale[list(layout.random)] = np.linalg.norm(factor, axis=1)
+        return Guess(np.array(mean), scale, factor)
+
+    def mean_basis(self, structure: Structure, features: Sequence[np.ndarray]) -> np.ndarray:
+        return np.array(features[1:]).reshape(-1, len(features[0]))
+
+    def describe(self) -> str:
+        return "Linear mixed model" if self.random else "Linear regression"
+
+    def equation(self) -> str:
+        bar = "|" if self.correlated else "||"
+        random = f" + ({self.random} {bar} child)" if self.random else ""
+        errors = {"ar1": "AR(1)", "car1": "continuous AR(1)"}.get(self.residual, self.residual)
+        return f"y ~ {self.fixed}{random}, with {errors} errors"
+
+
+def _split(encodings: Encodings) -> tuple[list[str], list[str]]:
+    """The columns that the filter carries, and the fixed ones that only move a child's intercept.
+
+    The second kind are applied outside the kernel, so fifty sites cost no more than two.
+    """
+    fixed = encodings["fixed"]
+    random = list(encodings["random"].columns) if "random" in encodings else []
+    traits = [
+        column
+        for column, reads in zip(fixed.columns, fixed.reads)
+        if reads and set(reads) <= set(fixed.child_level) and column not in random
+    ]
+    carried = [
+        *random,
+        *["Intercept"] * bool(traits),
+        *(c for c in fixed.columns if c not in traits),
+    ]
+    return list(dict.fromkeys(carried)), traits

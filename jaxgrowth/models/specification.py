@@ -1,0 +1,141 @@
+"""A model bound to a cohort's levels, knots and ages, so that it can be applied to other data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, audit_table
+from jaxgrowth.engine.blocks import Visits
+from jaxgrowth.engine.layout import Layout
+from jaxgrowth.errors import DataError, ModelError, listing
+from jaxgrowth.models.base import Encodings, Model, Structure
+from jaxgrowth.models.parameters import Parameterisation
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """It holds nothing about any one child."""
+
+    model: Model
+    encodings: Encodings
+    outcome: str
+    age_unit: str
+    age_range: tuple[float, float]
+    """In `age_unit`. The first is the cohort's entry."""
+
+    @cached_property
+    def structure(self) -> Structure:
+        return self.model.structure(self.encodings)
+
+    @property
+    def layout(self) -> Layout:
+        return self.structure.layout
+
+    @cached_property
+    def parameters(self) -> Parameterisation:
+        return Parameterisation(self.structure)
+
+    def model_time(self, ages: np.ndarray | float) -> np.ndarray:
+        """From ages in `age_unit`."""
+        return np.asarray(ages) * DAYS_PER_UNIT[self.age_unit] / self.model.time_scale
+
+
+class Population(NamedTuple):
+    """A Specification with values for its parameters; see `Parameterisation`."""
+
+    spec: Specification
+    vector: np.ndarray
+    floor: float
+
+    @property
+    def factor(self) -> np.ndarray:
+        """The random effects' Cholesky factor, in the layout's order, with the floor included."""
+        factor = self.spec.parameters.factor(self.vector)
+        if self.spec.layout.has_start:
+            factor[-1, -1] = np.hypot(factor[-1, -1], self.floor)
+        return factor
+
+    def coefficients(self, n_columns: int) -> np.ndarray:
+        """`[slot, column]`: a child's slots are this times its covariates."""
+        slot_map = self.spec.parameters.slot_map
+        return slot_map.coefficients(self.spec.layout, n_columns, self.vector, self.floor)
+
+    def child_means(self, covariates: np.ndarray) -> np.ndarray:
+        """`[parameter, child]`, before the random effects."""
+        return self.coefficients(len(covariates))[: self.spec.layout.n_parameters] @ covariates
+
+
+class Bound(NamedTuple):
+    """A model and the visits that it can use, as the engine needs them."""
+
+    spec: Specification
+    cohort: Cohort
+    covariates: np.ndarray
+    """`[column, child]`."""
+    visits: Visits
+    audit: pd.DataFrame
+    """The rows that the model had to leave out."""
+
+    def take(self, children: np.ndarray) -> "Bound":
+        """Some of the children, given as a mask."""
+        rows = np.repeat(children, self.cohort.counts)
+        cohort = self.cohort.select(rows)
+        features = [feature[rows] for feature in self.visits.features]
+        visits = Visits(features, cohort.values, cohort.offsets, self.visits.entry)
+        return self._replace(cohort=cohort, covariates=self.covariates[:, children], visits=visits)
+
+
+def _missing(column: pd.Series) -> np.ndarray:
+    if pd.api.types.is_float_dtype(column):
+        return ~np.isfinite(column.to_numpy(dtype=float, na_value=np.nan))
+    return column.isna().to_numpy()
+
+
+def usable(model: Model, cohort: Cohort) -> tuple[Cohort, pd.DataFrame]:
+    """The visits that `model` can use, and an audit of the rest."""
+    lines = []
+
+    def leave_out(current: Cohort, rows: np.ndarray, reason: str) -> Cohort:
+        if rows.all():
+            raise DataError(f"No visit is left for this model: {reason}.")
+        if rows.any():
+            lines.append(audit_table(current.visits.index[rows], "dropped", reason))
+        return current.select(~rows)
+
+    for name in model.visit_columns():
+        cohort = leave_out(cohort, _missing(cohort.column(name)), f"{name} is missing")
+    for name in model.child_columns():
+        if _missing(cohort.column(name)).any():
+            rows = np.repeat(_missing(cohort.per_child(name)[0]), cohort.counts)
+            cohort = leave_out(cohort, rows, f"the child's {name} is missing")
+    if model.first_visit == "condition":
+        rows = np.repeat(cohort.counts == 1, cohort.counts)
+        cohort = leave_out(cohort, rows, "the child's only visit is conditioned on")
+    elif model.first_visit == "drop":
+        rows = np.diff(cohort.child, prepend=-1) > 0
+        cohort = leave_out(cohort, rows, "the model drops each first visit")
+    return cohort, pd.concat(lines, ignore_index=True) if lines else audit_table()
+
+
+def bind(model: Model | Specification, cohort: Cohort) -> Bound:
+    """Apply a model to a cohort. A Specification keeps its own encodings and entry."""
+    if not isinstance(model, Model | Specification):
+        raise ModelError(f"Expected a model such as OU() first, but got {type(model).__name__}.")
+    if not isinstance(cohort, Cohort):
+        raise DataError(f"Expected a Cohort from read_cohort, but got {type(cohort).__name__}.")
+    spec, model = (model, model.model) if isinstance(model, Specification) else (None, model)
+    cohort, audit = usable(model, cohort)
+    encoded = model.encode(cohort, spec.encodings if spec else {})
+    if spec is None:
+        ages = (float(cohort.ages[cohort.first].min()), float(cohort.ages[cohort.last].max()))
+        spec = Specification(model, encoded.encodings, cohort.outcome, cohort.age_unit, ages)
+    labels = pd.Index(spec.parameters.labels)
+    if labels.has_duplicates:
+        clash = listing(labels[labels.duplicated()])
+        raise ModelError(f"Two parameters would be called {clash}. Rename the column.")
+    entry = float(spec.model_time(spec.age_range[0]))
+    visits = Visits(encoded.features, cohort.values, cohort.offsets, entry)
+    return Bound(spec, cohort, encoded.covariates, visits, audit)
