@@ -1,0 +1,1 @@
+"""Speed and memory as ratios to peers, and statistical checks too long for the tests."""
