@@ -89,8 +89,10 @@ def _with_tidy_headers(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _read_parquet(path: Path) -> Table:
     parquet = format_library("pyarrow.parquet", path.suffix)
-    limits.require_rows(parquet.read_metadata(path).num_rows, path.name)
-    frame = parquet.read_table(path).to_pandas(split_blocks=True, self_destruct=True)
+    with parquet.ParquetFile(path, pre_buffer=False) as file:
+        limits.require_rows(file.metadata.num_rows, path.name)
+        # Threads and read-ahead would nearly double the peak memory.
+        frame = file.read(use_threads=False).to_pandas(split_blocks=True, self_destruct=True)
     return Table(renumbered(frame.reset_index() if any(frame.index.names) else frame, 1))
 
 

@@ -145,11 +145,13 @@ def whole_as_integers(column: pd.Series) -> pd.Series:
 def tidy_levels(column: pd.Series, keep_categories: bool) -> pd.Series:
     """Text with one spelling for each level: the commonest, then the first alphabetically."""
     try:
-        codes, cells = distinct(column)
+        words = [cell for cell in column.unique().tolist() if isinstance(cell, str)]
     except TypeError:  # lists and the like are no levels, but may ride along
         return column
-    if not any(isinstance(cell, str) for cell in cells):
+    tidy = len({word.casefold() for word in words if word == text_of(word)} - BLANKS) == len(words)
+    if not words or (tidy and isinstance(column.dtype, pd.StringDtype)):
         return column
+    codes, cells = distinct(column)
     texts = [text_of(cell) for cell in cells]
     keys = [text.casefold() for text in texts]
     spelling = dict(zip(keys, texts))
