@@ -172,6 +172,11 @@ class LMM(Model):
         return f"y ~ {self.fixed}{random}, with {errors} errors"
 
 
+def polynomial_formula(degree: int) -> str:
+    """The powers of `t` up to `degree`."""
+    return " + ".join(["1", "t", *(f"I(t**{k})" for k in range(2, degree + 1))][: degree + 1])
+
+
 def _split(encodings: Encodings) -> tuple[list[str], list[str]]:
     """The columns that the filter carries, and the fixed ones that only move a child's intercept.
 

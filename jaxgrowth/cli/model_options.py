@@ -1,0 +1,115 @@
+"""The options that describe a model, which several commands share."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jaxgrowth.errors import ModelError, require_choice
+
+if TYPE_CHECKING:
+    from jaxgrowth.data.cohort import Cohort
+    from jaxgrowth.models.base import Model
+
+Command = Callable[..., None]
+DeviceOption = Annotated[str, typer.Option(help="Where to compute: auto | cpu | gpu.")]
+
+_SWITCH: dict[str, bool | str] = {"auto": "auto", "true": True, "yes": True}
+_SWITCH |= {"false": False, "no": False}
+
+
+def _option(kind: Any, text: str, *flags: str) -> Any:
+    return Annotated[kind | None, typer.Option(*flags, help=text, rich_help_panel="Model")]
+
+
+_OPTIONS = {
+    "model": _option(str, "sde (polynomial drift; the default) | ou | lmm."),
+    "degree": _option(int, "Of the polynomial in age. The default is 3, or what the visits allow."),
+    "covariates": _option(
+        list[str],
+        "PARAMETER=FORMULA, as in a1=site. A formula alone acts on the level. Repeatable.",
+    ),
+    "random": _option(list[str], "Parameters, as in a1,a2. For an LMM a formula, as in '1 + t'."),
+    "correlated": _option(bool, "Of the random effects.", "--correlated/--independent"),
+    "measurement_error": _option(str, "auto (the better BIC) | true | false."),
+    "first_visit": _option(str, "model | condition; for an LMM also drop."),
+    "inputs": _option(str, "A formula of time-varying terms added to the drift."),
+    "noise": _option(str, "log_sigma | sigma2."),
+    "diffusion_degree": _option(int, "Of a polynomial in age for the noise."),
+    "fixed": _option(str, "An LMM's formula in t and the columns. It implies --model lmm."),
+    "residual": _option(str, "An LMM's errors: independent | ar1 | car1."),
+    "time_scale": _option(float, "Days in one unit of model time t. The default is 365.25."),
+}
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """The model options that were given."""
+
+    options: dict[str, Any]
+
+    def build(self, cohort: "Cohort | None" = None) -> "Model":
+        from jaxgrowth.models.default import default_degree
+        from jaxgrowth.models.lmm import LMM, polynomial_formula
+        from jaxgrowth.models.ou import OU
+        from jaxgrowth.models.polynomial import PolynomialSDE
+
+        options = dict(self.options)
+        kinds: dict[str, Any] = {"sde": PolynomialSDE, "ou": OU, "lmm": LMM}
+        kind = options.pop("model", "lmm" if "fixed" in options else "sde").lower()
+        require_choice("model", kind, kinds)
+        if kind == "lmm":
+            if "fixed" not in options:
+                options["fixed"] = polynomial_formula(options.pop("degree", default_degree(cohort)))
+            random = " + ".join(options.get("random", ["1 + t"]))
+            options["random"] = None if random.lower() == "none" else random
+        else:
+            options = _sde_options(options, level="beta" if kind == "ou" else "a2")
+            if kind == "sde":
+                options.setdefault("degree", default_degree(cohort))
+        if foreign := options.keys() - {field.name for field in fields(kinds[kind])}:
+            flag = min(foreign).replace("_", "-")
+            raise ModelError(f"--{flag} does not go with --model {kind} and the other options.")
+        return kinds[kind](**options)
+
+
+def _sde_options(options: dict[str, Any], level: str) -> dict[str, Any]:
+    if "random" in options:
+        names = ",".join(options["random"]).replace(",", " ").split()
+        options["random"] = [name for name in names if name.lower() != "none"]
+    if "measurement_error" in options:
+        require_choice("measurement_error", options["measurement_error"].lower(), _SWITCH)
+        options["measurement_error"] = _SWITCH[options["measurement_error"].lower()]
+    formulas: dict[str, list[str]] = {}
+    for item in options.get("covariates", []):
+        names, _, formula = item.partition("=")
+        if not formula or "(" in names:
+            names, formula = level, item
+        for name in names.split(","):
+            formulas.setdefault(name.strip(), []).append(formula.strip())
+    return options | {"covariates": formulas}
+
+
+def takes_model() -> Callable[[Command], Command]:
+    """Give a command the model options, which reach it as `model: ModelChoice`."""
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    shared = [
+        inspect.Parameter(k, keyword, default=None, annotation=v) for k, v in _OPTIONS.items()
+    ]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**arguments: Any) -> None:
+            given = {name: arguments.pop(name) for name in _OPTIONS}
+            chosen = {name: value for name, value in given.items() if value not in (None, [])}
+            command(model=ModelChoice(chosen), **arguments)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "model"]
+        run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        run.__annotations__ = {item.name: item.annotation for item in [*own, *shared]}
+        return run
+
+    return decorate
