@@ -1,1 +1,5 @@
 """Simulated example cohorts."""
+
+from jaxgrowth.datasets.two_site import TWO_SITE_DESIGN, TWO_SITE_MODEL, TWO_SITE_PARAMS, two_site
+
+__all__ = ["TWO_SITE_DESIGN", "TWO_SITE_MODEL", "TWO_SITE_PARAMS", "two_site"]

@@ -1,0 +1,279 @@
+"""Who is enrolled in a simulated study, when they are seen, and who is lost."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import reduce
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
+from jaxgrowth.data.limits import MAX_LEVELS, MAX_ROWS, MAX_VISITS_PER_CHILD, require_within
+from jaxgrowth.errors import JaxgrowthError, listing, require_choice
+
+_PIECE_VISITS = 1_000_000  # a large cohort is drawn in pieces of about this size
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise JaxgrowthError(f"{name} is a whole number of at least {least}, not {value!r}.")
+
+
+def _require_between(name: str, value: Any, low: float, high: float = np.inf) -> None:
+    if not (isinstance(value, Real) and low <= float(value) < high):
+        upper = f" and below {high:g}" if high < np.inf else ""
+        raise JaxgrowthError(f"{name} is a number of at least {low:g}{upper}, not {value!r}.")
+
+
+def _normal(name: str, pair: Any) -> tuple[float, float]:
+    if np.shape(pair) != (2,) or not all(isinstance(x, Real) and np.isfinite(x) for x in pair):
+        raise JaxgrowthError(f"{name} is a mean and an SD, as in (0, 1.2), not {pair!r}.")
+    _require_between(f"The SD of {name}", pair[1], 0)
+    return float(pair[0]), float(pair[1])
+
+
+def _shares(name: str, levels: Any) -> dict[Any, float]:
+    if isinstance(levels, str) or not isinstance(levels, Iterable) or not (listed := list(levels)):
+        raise JaxgrowthError(f"The group {name!r} needs levels, as in ['control', 'treated'].")
+    if len(set(listed)) < len(listed):
+        raise JaxgrowthError(f"The group {name!r} repeats a level: {listing(listed)}.")
+    shares = dict(levels) if isinstance(levels, Mapping) else dict.fromkeys(listed, 1.0)
+    for level, share in shares.items():
+        _require_between(f"The share of {level!r}", share, 1e-9)
+    return {level: float(share) for level, share in shares.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A study's plan. Ages, `jitter` and `enrolment` are in `age_unit`.
+
+    `Design.like(cohort)` copies a real cohort's schedule instead.
+    """
+
+    n_children: int
+    ages: Sequence[float] | np.ndarray
+    """The planned visits."""
+    age_unit: str
+    _: KW_ONLY
+    groups: Mapping[str, Any] = field(default_factory=dict)
+    """Sites or arms: a column's levels, or each level's share. The first level is the reference.
+    Each group is balanced within those before it."""
+    covariates: Mapping[str, Any] = field(default_factory=dict)
+    """Columns that describe a child: a normal's `(mean, sd)`, or a function of `(rng, n)`."""
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    """Columns that vary by visit: the chance of a 1, or a function of `(rng, visits)`."""
+    jitter: float = 0.0
+    """A visit falls evenly within this much of its planned age, and never before birth."""
+    enrolment: float = 0.0
+    """A child's whole schedule is put back by up to this much."""
+    whole_days: bool = False
+    missed: float = 0.0
+    """The chance that a visit after the first is missed."""
+    dropout: float = 0.0
+    """The chance of leaving within a year, for a child whose z stays at zero."""
+    dropout_ratio: float = 1.0
+    """What the rate of leaving is multiplied by, for each unit that the last z is lower."""
+    start: tuple[float, float] | None = None
+    """The mean and SD of first visits, in place of the model's own."""
+    age: str = "age"
+    outcome: str = "z"
+    template: Cohort | None = None
+    first_visits: bool = False
+    """Whether the template's first values are copied."""
+    keep: Sequence[str] = ()
+    """The template's columns to copy, beyond those that the model reads."""
+
+    @classmethod
+    def like(cls, cohort: Cohort, n_children: int | None = None, **options: Any) -> "Design":
+        """A real cohort's children, ages and first values. For another size they are resampled."""
+        if not isinstance(cohort, Cohort):
+            raise JaxgrowthError(f"Expected a Cohort to copy, but got {type(cohort).__name__}.")
+        size = cohort.n_children if n_children is None else n_children
+        own = {"age": cohort.age, "outcome": cohort.outcome, "first_visits": "start" not in options}
+        return cls(size, (), cohort.age_unit, template=cohort, **own | options)
+
+    def __post_init__(self) -> None:
+        require_count("n_children", self.n_children)
+        require_choice("age_unit", self.age_unit, DAYS_PER_UNIT)
+        for name, limits in _RANGES.items():
+            _require_between(name, getattr(self, name), *limits)
+        if self.dropout_ratio != 1 and not self.dropout:
+            raise JaxgrowthError(
+                "dropout_ratio multiplies the rate of dropout, so give dropout too."
+            )
+        for name in ("groups", "covariates", "inputs"):
+            if not isinstance(getattr(self, name), Mapping):
+                raise JaxgrowthError(f"{name} is a mapping, by the name of each column.")
+        for name, rule in self.inputs.items():
+            if not callable(rule):
+                _require_between(f"The chance of {name}", rule, 0, 1)
+        tidy = {
+            "ages": self._checked_ages(),
+            "groups": {name: _shares(name, levels) for name, levels in self.groups.items()},
+            "covariates": {
+                k: v if callable(v) else _normal(k, v) for k, v in self.covariates.items()
+            },
+            "start": None if self.start is None else _normal("start", self.start),
+            "keep": (self.keep,) if isinstance(self.keep, str) else tuple(self.keep),
+        }
+        for name, value in tidy.items():
+            object.__setattr__(self, name, value)
+        names = pd.Index([*self._id, self.age, self.outcome, *self._drawn_columns])
+        if names.has_duplicates:
+            raise JaxgrowthError(f"Two columns would be called {names[names.duplicated()][0]!r}.")
+        cells = int(np.prod([float(len(levels)) for levels in self.groups.values()]))
+        require_within(cells, 100 * MAX_LEVELS, "The design", "groups", "Cross fewer factors.")
+        planned = round(self.n_children * self._visits_each)
+        require_within(planned, MAX_ROWS, "The design", "visits", "Simulate it in replicates.")
+
+    def _checked_ages(self) -> tuple[float, ...]:
+        if self.template:
+            if len(self.ages) or self.jitter or self.enrolment or self.whole_days:
+                raise JaxgrowthError("A copied cohort keeps its own ages, so they cannot be moved.")
+            if self.first_visits and self.start is not None:
+                raise JaxgrowthError("Either copy the first visits or give their start, not both.")
+            return ()
+        if self.first_visits or self.keep:
+            raise JaxgrowthError("first_visits and keep are for Design.like(cohort).")
+        ages = np.asarray(self.ages)
+        if ages.ndim != 1 or not len(ages) or ages.dtype.kind not in "iuf":
+            raise JaxgrowthError("ages lists the planned visits, as in range(0, 25, 3).")
+        require_within(len(ages), MAX_VISITS_PER_CHILD, "A child", "visits", "Plan fewer.")
+        gap = np.diff(ages.astype(float)).min(initial=np.inf)
+        if not (np.isfinite(ages).all() and ages[0] >= 0 and gap > 0):
+            raise JaxgrowthError(f"ages must increase from zero or more, unlike {listing(ages)}.")
+        if 2 * self.jitter + self.whole_days / DAYS_PER_UNIT[self.age_unit] > gap:
+            raise JaxgrowthError(
+                f"Visits {gap:g} {self.age_unit} apart could meet or change places, with a jitter "
+                f"of {self.jitter:g}{' and whole days' * self.whole_days}."
+            )
+        return tuple(ages.astype(float).tolist())
+
+    @property
+    def _id(self) -> tuple[str, ...]:
+        return self.template.id if self.template else ("id",)
+
+    @property
+    def _drawn_columns(self) -> list[str]:
+        return [*self.groups, *self.covariates, *self.inputs]
+
+    @property
+    def _visits_each(self) -> float:
+        return (
+            self.template.n_visits / self.template.n_children if self.template else len(self.ages)
+        )
+
+    def schedules(self, rng: np.random.Generator, columns: Sequence[str]) -> Iterator[Cohort]:
+        """The visits attended before any dropout, in pieces. `columns` are those a model needs."""
+        allocation = self._allocate(rng)
+        # In one piece a copied cohort shows every level of its covariates, however rare.
+        size = self.n_children if self.template else max(_PIECE_VISITS // len(self.ages), 1)
+        for first in range(0, self.n_children, size):
+            count = min(size, self.n_children - first)
+            if self.template:
+                table, counts, index = self._copy(self.template, rng, columns)
+            else:
+                table, counts, index = self._plan(rng, first, count)
+            for name, levels in self.groups.items():
+                codes = np.repeat(allocation[name][first : first + count], counts)
+                table[name] = pd.Categorical.from_codes(codes, list(levels))
+            for name, rule in self.covariates.items():
+                drawn = rule(rng, count) if callable(rule) else rng.normal(*rule, count)
+                table[name] = np.repeat(_one_each(name, drawn, count), counts)
+            table[self.outcome] = table.pop(self.outcome)
+            visits = pd.DataFrame(table, index, copy=False)
+            for name, rule in self.inputs.items():
+                drawn = (
+                    rule(rng, visits) if callable(rule) else 1 * (rng.random(len(visits)) < rule)
+                )
+                visits[name] = _one_each(name, drawn, len(visits))
+            offsets = np.append(0, np.cumsum(counts))
+            yield Cohort(visits, offsets, self._id, self.age, self.age_unit, self.outcome)
+
+    def _allocate(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Each child's level of each group, in fixed numbers, spread evenly over the ids."""
+        if not self.groups:
+            return {}
+        shares = [np.array(list(levels.values())) for levels in self.groups.values()]
+        cells = reduce(np.multiply.outer, shares)
+        edges = np.rint(np.append(0, np.cumsum(cells)) / cells.sum() * self.n_children).astype(int)
+        cell = np.repeat(np.arange(cells.size), np.diff(edges))
+        turn = (np.arange(self.n_children) - edges[cell]) / np.diff(edges)[cell]
+        cell = rng.permutation(cell) if self.template else cell[np.argsort(turn, kind="stable")]
+        return dict(zip(self.groups, np.unravel_index(cell, cells.shape)))
+
+    def _plan(self, rng: np.random.Generator, first: int, count: int) -> tuple[dict, Any, Any]:
+        shape = (count, len(self.ages))
+        ages = np.abs(np.add(self.ages, rng.uniform(-self.jitter, self.jitter, shape)))
+        ages += rng.uniform(0, self.enrolment, (count, 1))
+        if self.whole_days:
+            ages = (
+                np.floor(ages * DAYS_PER_UNIT[self.age_unit] + 0.5) / DAYS_PER_UNIT[self.age_unit]
+            )
+        attended = rng.random(shape) >= self.missed
+        attended[:, 0] = True
+        counts = attended.sum(axis=1)
+        ids = np.repeat(np.arange(first + 1, first + count + 1), counts)
+        return {"id": ids, self.age: ages[attended], self.outcome: np.zeros(len(ids))}, counts, None
+
+    def _copy(
+        self, cohort: Cohort, rng: np.random.Generator, columns: Sequence[str]
+    ) -> tuple[dict, Any, Any]:
+        resampled = self.n_children != cohort.n_children
+        children = np.arange(self.n_children)
+        if resampled:
+            children = rng.integers(cohort.n_children, size=self.n_children)
+        counts = cohort.counts[children]
+        owner = np.repeat(np.arange(self.n_children), counts)
+        order = np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+        attended = (rng.random(len(owner)) >= self.missed) | (order == 0)
+        rows, owner = (cohort.first[children][owner] + order)[attended], owner[attended]
+        # Other columns, such as real weights, would contradict the simulated outcome.
+        copied = [name for name in (*columns, *self.keep) if name not in self._drawn_columns]
+        table = {name: cohort.column(name).array[rows] for name in (*cohort.id, *copied)}
+        table |= {self.age: cohort.ages[rows], self.outcome: cohort.values[rows]}
+        if resampled:
+            table[cohort.id[-1]] = owner + 1
+        return table, np.bincount(owner), None if resampled else cohort.visits.index[rows]
+
+    def first_values(self, schedule: Cohort, rng: np.random.Generator) -> np.ndarray | None:
+        """Each child's first outcome, unless that is left to the model."""
+        if self.start is not None:
+            return rng.normal(*self.start, schedule.n_children)
+        return schedule.values[schedule.first] if self.first_visits else None
+
+    def after_dropout(self, cohort: Cohort, rng: np.random.Generator) -> Cohort:
+        """The visits before each child leaves, at a rate that follows the last z measured."""
+        if not self.dropout:
+            return cohort
+        years = np.diff(cohort.days) / DAYS_PER_UNIT["years"]
+        with np.errstate(over="ignore"):
+            rate = -np.log1p(-self.dropout) * self.dropout_ratio ** -cohort.values[:-1]
+        departures = np.append(0, np.cumsum(rng.standard_exponential(len(years)) < rate * years))
+        return cohort.select(departures == np.repeat(departures[cohort.first], cohort.counts))
+
+    def with_visits(self, count: int) -> "Design":
+        """The same span of ages, with `count` evenly spaced visits."""
+        require_count("The number of visits", count, 2)
+        if self.template:
+            raise JaxgrowthError("A copied cohort keeps its own visits. Give a Design with ages.")
+        return replace(self, ages=np.linspace(self.ages[0], self.ages[-1], count))
+
+
+_RANGES: dict[str, tuple[float, ...]] = {
+    "jitter": (0,),
+    "enrolment": (0,),
+    "missed": (0, 1),
+    "dropout": (0, 1),
+    "dropout_ratio": (1e-9,),
+}
+
+
+def _one_each(name: str, values: Any, count: int) -> np.ndarray:
+    if np.shape(values) != (count,):
+        raise JaxgrowthError(
+            f"The function for {name!r} must give {count:,} values, not the shape {np.shape(values)}."
+        )
+    return np.asarray(values)

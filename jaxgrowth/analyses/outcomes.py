@@ -1,0 +1,144 @@
+"""Drawing children's parameters and outcomes from a population, on a given schedule."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgrowth.engine.blocks import Visits
+from jaxgrowth.engine.walk import enter, walk
+from jaxgrowth.errors import ModelError
+from jaxgrowth.models.sde import SDE
+from jaxgrowth.models.specification import Population
+
+_CANDIDATES = 128  # draws of the nonlinear effects, from which a given first visit picks one
+
+
+class _FirstVisit(NamedTuple):
+    """A first measurement is `mean + loadings . (standard normals)`, given the nonlinear effects.
+
+    The normals are the linear effects', the process noise and the measurement error.
+    """
+
+    mean: np.ndarray
+    loadings: np.ndarray
+
+    @property
+    def variance(self) -> np.ndarray:
+        return np.sum(self.loadings**2, axis=0)
+
+
+class _Children:
+    """The children of one population, before anything about them is drawn."""
+
+    def __init__(
+        self, population: Population, covariates: np.ndarray, visits: Visits, device: str
+    ) -> None:
+        self.spec, self.layout = population.spec, population.spec.layout
+        self.visits, self.device = visits, device
+        self.means = population.child_means(covariates)
+        loadings = np.zeros((self.layout.n_parameters, len(self.layout.random)))
+        loadings[list(self.layout.random)] = population.factor
+        self.nonlinear, self.linear = np.hsplit(loadings, [self.layout.n_nonlinear])
+        if not self.layout.log_noise and (self.means[self.layout.noise] <= 0).any():
+            raise ModelError("sigma2 must be positive for every value of the covariates.")
+
+    def _reverts(self, parameters: np.ndarray) -> np.ndarray:
+        model, named = self.spec.model, dict(zip(self.spec.structure.names, parameters))
+        rate = model.reversion(named) if isinstance(model, SDE) else None
+        return np.zeros(parameters.shape[1], bool) if rate is None else rate > 0
+
+    def draw_nonlinear(self, rng: np.random.Generator) -> np.ndarray:
+        """Parameters with the nonlinear effects added.
+
+        A child is drawn again if its variance is negative, or if it explodes where its population
+        reverts. Each condition holds over half of the time, so the loop soon ends.
+        """
+        parameters, must_revert = self.means.copy(), self._reverts(self.means)
+        waiting = np.arange(parameters.shape[1])
+        while len(waiting):
+            normals = rng.standard_normal((self.layout.n_nonlinear, len(waiting)))
+            drawn = parameters[:, waiting] = self.means[:, waiting] + _apply(
+                self.nonlinear, normals
+            )
+            negative = (drawn[self.layout.noise] <= 0) & (not self.layout.log_noise)
+            waiting = waiting[negative | (must_revert[waiting] & ~self._reverts(drawn))]
+        return parameters
+
+    def scale(self, parameters: np.ndarray) -> np.ndarray:
+        noise = parameters[self.layout.noise]
+        return np.exp(noise) if self.layout.log_noise else np.sqrt(noise)
+
+    def error_sd(self, parameters: np.ndarray) -> np.ndarray:
+        return np.zeros(parameters.shape[1]) + self.layout.measurement_sd(parameters)
+
+    def first_visit(self, parameters: np.ndarray) -> _FirstVisit:
+        entry = enter(self.layout, parameters, self.visits, self.device)
+        slopes = np.zeros_like(parameters)
+        slopes[list(self.layout.linear)] = entry.columns
+        if self.layout.has_start:
+            slopes[-1] = entry.decay
+        noise = self.scale(parameters) * np.sqrt(entry.variance)
+        loadings = np.vstack([_apply(self.linear.T, slopes), noise, self.error_sd(parameters)])
+        return _FirstVisit(entry.offset + np.sum(slopes * parameters, axis=0), loadings)
+
+    def draw_nonlinear_given(self, first: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """By importance resampling: the candidate with the greatest Gumbel-perturbed weight."""
+        chosen, best = self.means, np.full(len(first), -np.inf)
+        for _ in range(_CANDIDATES if self.layout.n_nonlinear else 0):
+            candidate = self.draw_nonlinear(rng)
+            visit = self.first_visit(candidate)
+            misfit = (first - visit.mean) ** 2 / visit.variance + np.log(visit.variance)
+            score = rng.gumbel(size=len(first)) - misfit / 2
+            chosen, best = np.where(score > best, candidate, chosen), np.fmax(score, best)
+        return chosen
+
+
+def _apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """`matrix @ vectors` without BLAS, whose rounding can depend on its number of threads."""
+    return np.einsum("ij,jk->ik", matrix, vectors)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def draw_outcomes(
+    population: Population,
+    covariates: np.ndarray,
+    visits: Visits,
+    first: np.ndarray | None,
+    rng: np.random.Generator,
+    device: str,
+) -> np.ndarray:
+    """A measured value for each of `visits`.
+
+    `first` holds the children's first values, if they are given. Where the population relates
+    them to the children's effects, the effects are then drawn given them.
+    """
+    children = _Children(population, covariates, visits, device)
+    layout, starts = children.layout, visits.offsets[:-1]
+    related = layout.first_visit != "constant"
+    if related and first is not None:
+        parameters = children.draw_nonlinear_given(first, rng)
+    else:
+        parameters = children.draw_nonlinear(rng)
+    normals = rng.standard_normal((children.linear.shape[1] + 2, len(starts)))
+    if related:
+        visit = children.first_visit(parameters)
+        drawn = visit.mean + np.sum(visit.loadings * normals, axis=0)
+        first = drawn if first is None else first
+        # Matheron's rule turns a joint draw into one that is conditional on the first value.
+        normals += visit.loadings * (first - drawn) / visit.variance
+    parameters = parameters + _apply(children.linear, normals[:-2])
+
+    error_sd = children.error_sd(parameters)
+    innovations = rng.standard_normal(len(visits.values))
+    innovations[starts] = first - error_sd * normals[-1]
+    scale = children.scale(parameters)
+    values = walk(layout, parameters, scale, visits._replace(values=innovations), device)
+    if layout.measured:
+        values += np.repeat(error_sd, np.diff(visits.offsets)) * rng.standard_normal(len(values))
+    values[starts] = first
+    if not np.isfinite(values).all():
+        raise ModelError(
+            "The simulated paths overflow. Check the sign of the reversion rate, and that the "
+            f"parameters are for a time_scale of {population.spec.model.time_scale:g} days."
+        )
+    return values

@@ -1,0 +1,175 @@
+"""Simulated cohorts, from a model with parameters, a Fit or a Posterior."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.analyses.design import Design, require_count
+from jaxgrowth.analyses.outcomes import draw_outcomes
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.blocks import Visits
+from jaxgrowth.errors import JaxgrowthError, ModelError
+from jaxgrowth.inference.estimate import Estimate
+from jaxgrowth.inference.likelihood import resolve
+from jaxgrowth.inference.result import Fit
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.models.sde import SDE
+from jaxgrowth.models.specification import Population, Specification, usable
+
+POSTERIOR_DRAWS = 1000
+REFERENCE_START = (0.0, 1.0)  # a z-score in the reference population
+
+
+def simulate(
+    source: Model | Estimate,
+    design: Design | Cohort | None = None,
+    params: Mapping[str, float] | None = None,
+    *,
+    seed: int = 0,
+    replicate: int = 0,
+    device: str = "auto",
+) -> Cohort:
+    """Simulate a cohort by exact transitions.
+
+    `source` is a model, with `params` keyed as `Fit.params` is, or a Fit or a Posterior, for which
+    `params` replaces some values. A Posterior gives each replicate one of its draws. A Cohort as
+    `design` stands for `Design.like(cohort)`, and an estimate's default is its own schedule.
+    The result depends on `seed` and `replicate` alone, and is that replicate of a `study`.
+    """
+    return Simulator.of(source, design, params, device).draw(seed, replicate)[0]
+
+
+def _of_start(label: str) -> bool:
+    return label.replace(" ", "").partition(":")[0] in ("start", "sd(start)") or (
+        label.startswith("cor(") and "start" in label.replace(" ", "")[4:-1].split(",")
+    )
+
+
+def _values(population: Population) -> dict[str, float]:
+    parameters = population.spec.parameters
+    return dict(zip(parameters.labels, parameters.report(*population[1:]).tolist()))
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """A population and a design. It holds no fitted data, so it is cheap to send to a worker."""
+
+    model: Model
+    design: Design
+    params: Mapping[str, float]
+    populations: Sequence[Population]
+    """An estimate's. A model with parameters has none until its formulas meet a schedule."""
+    device: str
+
+    @classmethod
+    def of(
+        cls,
+        source: Model | Estimate,
+        design: Design | Cohort | None = None,
+        params: Mapping[str, float] | None = None,
+        device: str = "auto",
+    ) -> "Simulator":
+        """From the arguments of `simulate`."""
+        design = Design.like(design) if isinstance(design, Cohort) else design
+        if not (design is None or isinstance(design, Design)):
+            raise JaxgrowthError(f"Expected a Design second, but got {type(design).__name__}.")
+        values = {} if params is None else dict(params)
+        for label, value in values.items():
+            if not isinstance(value, int | float | np.number):
+                raise ModelError(f"The parameter {label} must be a number, not {value!r}.")
+        if isinstance(source, Model):
+            if design is None or not values:
+                raise JaxgrowthError("A model needs both: simulate(model, design, params).")
+            return cls._of_model(resolve(source, values), design, values, device)
+        if not hasattr(source, "populations"):
+            raise ModelError(f"Expected a model or a fit first, but got {type(source).__name__}.")
+        conditioned = source.spec.model.first_visit == "condition"
+        design = design or Design.like(source.data.cohort, first_visits=conditioned)
+        if isinstance(source, Fit) and (design.first_visits or design.start):
+            source.require_converged()
+            populations = [source.population]
+        else:
+            populations = source.populations(POSTERIOR_DRAWS)
+        return cls(populations[0].spec.model, design, values, populations, device)
+
+    @classmethod
+    def _of_model(
+        cls, model: Model, design: Design, params: dict[str, float], device: str
+    ) -> "Simulator":
+        if isinstance(model, SDE):
+            named = [*params, *model.covariates, *(model.random or ())]
+            if not any(map(_of_start, named)):
+                model = replace(model, first_visit="condition")
+            if model.first_visit == "condition" and not (design.first_visits or design.start):
+                design = replace(design, start=REFERENCE_START)
+        return cls(model, design, params, (), device)
+
+    @cached_property
+    def _every_visit(self) -> Model:
+        """The model in a form that sets no visit aside for being a child's first."""
+        return replace(self.model, first_visit="model")
+
+    def draw(self, seed: int, replicate: int) -> tuple[Cohort, dict[str, float]]:
+        """One cohort, and the true values behind it."""
+        require_count("seed", seed, 0)
+        require_count("replicate", replicate, 0)
+        # With a stream for each purpose, scenarios that differ in one respect share the rest.
+        streams = np.random.SeedSequence(seed, spawn_key=(replicate,)).spawn(4)
+        choosing, planning, growing, leaving = map(np.random.default_rng, streams)
+        design, model, population = self.design, self.model, None
+        if self.populations:
+            population = self.populations[choosing.integers(len(self.populations))]
+            if self.params:
+                population = _with_values(population.spec, _values(population) | dict(self.params))
+
+        pieces = []
+        for planned in design.schedules(planning, [*model.child_columns(), *model.visit_columns()]):
+            schedule, audit = usable(self._every_visit, planned)
+            encoded = model.encode(schedule, population.spec.encodings if population else {})
+            if population is None:
+                span = (float(schedule.ages.min()), float(schedule.ages.max()))
+                spec = Specification(
+                    model, encoded.encodings, design.outcome, design.age_unit, span
+                )
+                population = _with_values(spec, self.params)
+            entry = float(population.spec.model_time(population.spec.age_range[0]))
+            visits = Visits(encoded.features, schedule.values, schedule.offsets, entry)
+            first = design.first_values(schedule, growing)
+            values = draw_outcomes(
+                population, encoded.covariates, visits, first, growing, self.device
+            )
+            frame = schedule.visits.assign(**{design.outcome: values})
+            pieces.append(
+                design.after_dropout(replace(schedule, visits=frame, audit=audit), leaving)
+            )
+
+        assert population is not None
+        sources = design.template.sources if design.template else ()
+        cohort = replace(_join(pieces), notes=("These data are simulated.",), sources=sources)
+        replaced = design.first_visits or design.start
+        return cohort, {
+            k: v for k, v in _values(population).items() if not (replaced and _of_start(k))
+        }
+
+
+def _with_values(spec: Specification, values: Mapping[str, float]) -> Population:
+    return Population(spec, spec.parameters.vector(values), LEAST_FLOOR)
+
+
+def _join(pieces: list[Cohort]) -> Cohort:
+    """One column at a time, emptying the pieces, so that no second copy of them all is held."""
+    if len(pieces) == 1:
+        return pieces[0]
+    offsets = np.append(0, np.cumsum(np.concatenate([piece.counts for piece in pieces])))
+    audit = pd.concat([piece.audit for piece in pieces], ignore_index=True)
+    whole, frames = pieces[0], [piece.visits for piece in pieces]
+    pieces.clear()
+    columns = {
+        name: pd.concat([frame.pop(name) for frame in frames], ignore_index=True)
+        for name in list(frames[0])
+    }
+    return replace(whole, visits=pd.DataFrame(columns, copy=False), offsets=offsets, audit=audit)
