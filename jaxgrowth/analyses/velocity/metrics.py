@@ -1,0 +1,184 @@
+"""The five velocity metrics, at one data density."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.analyses.velocity.lines import Lines, Slopes, fit_lines, own_lines
+from jaxgrowth.analyses.velocity.options import Density, Options, read_density
+from jaxgrowth.analyses.velocity.visits import Selection, Series, select
+from jaxgrowth.data.cohort import Cohort, audit_table
+from jaxgrowth.errors import DataError, ModelError
+
+METRICS = {
+    "delta": "Unconditional delta",
+    "conditional_delta": "Conditional delta",
+    "fixed_slope": "Fixed slope",
+    "random_slope": "Random slope",
+    "crs": "Conditional random slope",
+}
+_MIXED = ("random_slope", "crs")
+_MODEL_COLUMNS = ["mean_slope", "sd_intercept", "sd_slope", "residual_sd", "loglik"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Velocities:
+    """Each child's velocities, and how they were reached."""
+
+    children: pd.DataFrame
+    """What `velocity` returns."""
+    density: Density
+    selection: Selection
+    series: Series
+    """The visits used at this density."""
+    slopes: dict[str, Slopes]
+    failures: dict[str, str]
+    """The mixed models that could not be fitted, and why. Only `velocity_tables` allows any."""
+
+    @property
+    def models(self) -> pd.DataFrame:
+        """The mixed models: mean slope a year, SDs, log-likelihood, AIC and BIC."""
+        return pd.DataFrame.from_dict(self._models(), orient="index").rename_axis("metric")
+
+    @property
+    def left_out(self) -> pd.DataFrame:
+        """The children who have no velocity, by id, with the `reason`."""
+        return self.selection.left_out()
+
+    @property
+    def audit(self) -> pd.DataFrame:
+        """The input rows in the interval that were left out for being past `z_limit`."""
+        rows = self.selection.cohort.visits.index[self.selection.extreme]
+        return audit_table(rows, "dropped", "the outcome is past z_limit")
+
+    @property
+    def cautions(self) -> list[str]:
+        """What has to be known to read this density's columns."""
+        cautions = [f"{metric} is missing. {why}" for metric, why in self.failures.items()]
+        for metric, slopes in self.slopes.items():
+            if slopes.limit is not None:
+                meaning = "It holds the standardised limit, which has an SD of 1 and no unit."
+                cautions.append(f"For {metric}, {slopes.note}. {meaning}")
+            elif slopes.residual_sd == 0:
+                meaning = f"Slopes are not shrunk, and {metric}_z is their standardised limit."
+                cautions.append(f"For {metric}, {slopes.note}. {meaning}")
+            elif slopes.note:
+                cautions.append(f"For {metric}, {slopes.note}.")
+        if self.selection.options.residual == "ar1" and self.series.counts.max() == 2:
+            cautions.append(
+                "With two visits a child, AR(1) errors are part of the random intercept."
+            )
+        if self.density != "all" and (short := np.sum(self.series.counts < int(self.density))):
+            cautions.append(f"Children with fewer than {self.density} visits use all: {short:,}.")
+        return cautions
+
+    @property
+    def notes(self) -> list[str]:
+        return self.selection.notes() + self.cautions
+
+    def _models(self) -> dict[str, dict[str, float]]:
+        prices = {"aic": 2.0, "bic": np.log(len(self.children))}  # as `Fit`, which counts children
+        return {
+            metric: {name: float(getattr(slopes, name)) for name in _MODEL_COLUMNS}
+            | {name: float(p * slopes.n_params - 2 * slopes.loglik) for name, p in prices.items()}
+            for metric, slopes in self.slopes.items()
+        }
+
+    def __repr__(self) -> str:
+        title = f"Velocities of {len(self.children):,} children, at density {self.density}"
+        return "\n".join([title, self.models.round(3).to_string(), *self.notes])
+
+
+def velocity(
+    cohort: Cohort, *, start: float, end: float, density: Density = "all", **options: Any
+) -> pd.DataFrame:
+    """Each child's growth velocity between two ages, given in the cohort's unit.
+
+    The columns are `baseline`, the changes `delta` and `conditional_delta`, and the slopes a year
+    `fixed_slope`, `random_slope` and `crs`; those five over their SDs, as `delta_z` and so on; and
+    the last two plus the mean slope, as `random_slope_who` and `crs_who`.
+
+    `density` is "all", or how many visits to use of each child. The `options` are `min_visits=5`,
+    `z_limit=6`, and the sensitivity analyses `covariance="unstructured"`, `baseline_effect=True`,
+    `baseline_by=age` and `residual="ar1"`.
+
+    The frame's `attrs` hold `notes` and the `models`. A variance of zero also gives a warning.
+    `fit_velocity` lists the children who were left out, and does not warn.
+    """
+    result = fit_velocity(cohort, start=start, end=end, density=density, **options)
+    if cautions := result.cautions:
+        warnings.warn(" ".join(cautions), stacklevel=2)
+    return result.children
+
+
+def fit_velocity(
+    cohort: Cohort, *, start: float, end: float, density: Density = "all", **options: Any
+) -> Velocities:
+    """As `velocity`, but returning `children`, `models`, `left_out`, `audit` and `notes`."""
+    density = read_density(density)
+    result = measure(select(cohort, Options.of(start=start, end=end, **options)), density)
+    for metric, why in result.failures.items():
+        raise ModelError(f"There is no {metric} at density {density}. {why}")
+    return result
+
+
+def measure(selection: Selection, density: Density) -> Velocities:
+    series = selection.at(density)
+    first, last = series.values[series.first], series.values[series.last]
+    lines, baseline = own_lines(series), first - first.mean()
+    _require_variation(selection, "is the same at every child's baseline", first)
+    raw = {
+        "delta": last - first,
+        "conditional_delta": _given(last, baseline),
+        "fixed_slope": lines.coefficients[1],
+    }
+    for unexplained in (raw["conditional_delta"], _given(raw["fixed_slope"], baseline)):
+        _require_variation(
+            selection, "changes alike in all children with one baseline", unexplained
+        )
+
+    slopes, failures, against_who = {}, {}, {}
+    for metric, condition in zip(_MIXED, (None, baseline)):
+        try:
+            model = slopes[metric] = _mixed(series, lines, condition, selection.options)
+        except ModelError as error:
+            failures[metric] = str(error)
+            raw[metric] = against_who[f"{metric}_who"] = np.full(len(first), np.nan)
+        else:
+            raw[metric] = model.predicted if model.limit is None else _standardised(model.limit)
+            against_who[f"{metric}_who"] = model.mean_slope + model.predicted
+    standardised = {f"{metric}_z": _standardised(values) for metric, values in raw.items()}
+    children = pd.DataFrame({"baseline": first} | raw | standardised | against_who, selection.ids)
+    result = Velocities(children, density, selection, series, slopes, failures)
+    children.attrs = {"notes": result.notes, "models": result._models()}
+    return result
+
+
+def _mixed(series: Series, lines: Lines, baseline: np.ndarray | None, options: Options) -> Slopes:
+    correlated = options.covariance == "unstructured" and baseline is None
+    residual = options.residual if lines.freedom else "independent"
+    if not correlated and residual == "independent":
+        return fit_lines(lines, baseline, options.baseline_effect)
+    from jaxgrowth.analyses.velocity.general import fit_general  # only this route loads JAX
+
+    return fit_general(series, baseline, options.baseline_effect, correlated, residual)
+
+
+def _given(values: np.ndarray, centred: np.ndarray) -> np.ndarray:
+    """The residuals of a regression on one centred covariate."""
+    return values - values.mean() - centred * np.sum(centred * values) / np.sum(centred**2)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return values / values.std(ddof=1)
+
+
+def _require_variation(selection: Selection, complaint: str, values: np.ndarray) -> None:
+    """Dividing by an SD that is only rounding would turn noise into z-scores."""
+    if np.ptp(values) <= 1e-10 * np.abs(selection.series.values[selection.series.last]).max():
+        raise DataError(
+            f"{selection.cohort.outcome} {complaint}, so conditional velocities are undefined."
+        )

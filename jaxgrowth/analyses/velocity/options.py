@@ -1,0 +1,65 @@
+"""What a velocity analysis can be asked for."""
+
+import math
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
+
+from jaxgrowth.errors import JaxgrowthError, require_choice
+
+Density = int | str
+
+
+@dataclass(frozen=True)
+class Options:
+    """Ages are in the cohort's unit. The defaults are the paper's primary analysis."""
+
+    start: float
+    end: float
+    min_visits: int = 5
+    """Children with fewer visits in the interval are left out, at every density."""
+    z_limit: float | None = 6.0
+    """Visits further than this from zero are left out. None suits an outcome that is no z-score."""
+    baseline_by: float | None = None
+    """Children first seen in the interval after this age are left out."""
+    covariance: str = "independent"
+    """Or "unstructured", which as in the paper changes the unconditional model alone."""
+    baseline_effect: bool = False
+    """Whether the conditional model has the baseline's main effect."""
+    residual: str = "independent"
+    """Or "ar1", over visit order, in both mixed models."""
+
+    @classmethod
+    def of(cls, **given: Any) -> "Options":
+        for name in given:
+            require_choice("velocity option", name, [option.name for option in fields(cls)])
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        require_choice("covariance", self.covariance, ["independent", "unstructured"])
+        require_choice("residual", self.residual, ["independent", "ar1"])
+        require_choice("baseline_effect", self.baseline_effect, [False, True])
+        require_number("start", self.start)
+        require_number("end", self.end, above=self.start)
+        if self.z_limit is not None:
+            require_number("z_limit", self.z_limit, above=0)
+        if self.baseline_by is not None:
+            require_number("baseline_by", self.baseline_by)
+        if not (isinstance(self.min_visits, Integral) and self.min_visits >= 2):
+            raise JaxgrowthError(f"min_visits is a whole number from 2, not {self.min_visits!r}.")
+
+
+def require_number(name: str, value: Any, above: float = -math.inf) -> None:
+    if not (isinstance(value, Real) and above < float(value) < math.inf):
+        bound = f" above {above:g}" if above > -math.inf else ""
+        raise JaxgrowthError(f"{name} must be a finite number{bound}, not {value!r}.")
+
+
+def read_density(density: Density) -> Density:
+    """ "all", or a number of visits, which may come as text."""
+    text = str(density).strip()
+    if text == "all":
+        return text
+    if not (text.isdecimal() and len(text) < 10 and int(text) >= 2):
+        raise JaxgrowthError(f"density is 'all' or a whole number from 2, not {density!r}.")
+    return int(text)

@@ -1,0 +1,236 @@
+"""The paper's tables, which compare the five metrics over data densities."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.analyses.velocity import association
+from jaxgrowth.analyses.velocity.metrics import METRICS, Velocities, measure
+from jaxgrowth.analyses.velocity.options import Density, Options, read_density, require_number
+from jaxgrowth.analyses.velocity.visits import Selection, in_years, select
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.errors import JaxgrowthError, require_choice
+from jaxgrowth.progress import report
+
+DENSITIES = (2, 3, 4, 5, "all")
+SLOW_PERCENTILE = 10
+TITLES = {
+    "description": "The cohort (Table 1)",
+    "mean_slope": "Mean slope a year, by each method",
+    "baseline_correlation": "Correlation of velocity with baseline (Table 2)",
+    "agreement": "Agreement between metrics, and on growth under the 10th percentile (Table 3)",
+    "association": "Odds ratio for one SD of slower growth, with its 95% interval (Table 4)",
+    "models": "The mixed models",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VelocityTables:
+    """Tables indexed by density, each computed on first use."""
+
+    selection: Selection
+    velocities: dict[Density, Velocities]
+    events: pd.Series
+    """Each child's outcome: 1, 0 or missing."""
+    event: str
+    """What the outcome is, in words."""
+
+    @cached_property
+    def description(self) -> pd.DataFrame:
+        """Counts, and summaries over the children who were analysed, from all their visits."""
+        cohort, series = self.selection.cohort, self.selection.series
+        ages = series.years / in_years(cohort)
+        summarised = {
+            "Visits a child in the interval": series.counts,
+            f"Age at baseline, {cohort.age_unit}": ages[series.first],
+            f"Baseline {cohort.outcome}": series.values[series.first],
+            f"Age at follow-up, {cohort.age_unit}": ages[series.last],
+            f"Follow-up {cohort.outcome}": series.values[series.last],
+        }
+        summary = pd.DataFrame(summarised).agg(["mean", "std", "median", "min", "max"]).T
+        n, kept = cohort.n_children, len(series.counts)
+        counts = {"Children recruited": n, "Children left out": n - kept, "Children analysed": kept}
+        table = pd.Series(counts).to_frame("n").assign(percent=lambda t: 100 * t["n"] / n)
+        summary = summary.rename(columns={"std": "sd"}).assign(n=kept)
+        return pd.concat([table, summary]).rename_axis("item")
+
+    @cached_property
+    def mean_slope(self) -> pd.DataFrame:
+        """The cohort's change a year. For both deltas it is the mean change over the mean span."""
+
+        def row(at: Velocities) -> dict[str, float]:
+            span = np.mean(at.series.years[at.series.last] - at.series.years[at.series.first])
+            means = dict.fromkeys(
+                ["delta", "conditional_delta"], at.children["delta"].mean() / span
+            )
+            means["fixed_slope"] = at.children["fixed_slope"].mean()
+            return means | {metric: slopes.mean_slope for metric, slopes in at.slopes.items()}
+
+        return self._by_density(row)
+
+    @cached_property
+    def baseline_correlation(self) -> pd.DataFrame:
+        """Pearson's r. A negative one is regression to the mean."""
+        return self._by_density(lambda at: at.children[["baseline", *METRICS]].corr()["baseline"])
+
+    @cached_property
+    def agreement(self) -> pd.DataFrame:
+        """`r`, Cohen's `kappa` and `discordance` in %, for each pair of metrics, the CRS first."""
+        rows = {}
+        for density, at in self.velocities.items():
+            values = {metric: at.children[metric].to_numpy() for metric in reversed(METRICS)}
+            for one, other in combinations(values, 2):
+                rows[density, one, other] = _agreement(values[one], values[other])
+        return _stacked(rows, ["density", "metric", "against"])
+
+    @cached_property
+    def association(self) -> pd.DataFrame:
+        """The event's odds ratio and C-statistic, or a `note` on why there is none."""
+        rows = {
+            (density, metric): association.associate(
+                at.children[f"{metric}_z"].to_numpy(), self.events.to_numpy()
+            )
+            for density, at in self.velocities.items()
+            for metric in METRICS
+        }
+        return _stacked(rows, ["density", "metric"])
+
+    @cached_property
+    def models(self) -> pd.DataFrame:
+        """The mixed models' estimates, AIC and BIC."""
+        rows = {
+            (density, metric): dict(row)
+            for density, at in self.velocities.items()
+            for metric, row in at.models.iterrows()
+        }
+        return _stacked(rows, ["density", "metric"])
+
+    @property
+    def left_out(self) -> pd.DataFrame:
+        """The children who have no velocity, by id, with the `reason`."""
+        return self.selection.left_out()
+
+    @property
+    def notes(self) -> list[str]:
+        notes = self.selection.notes()
+        for density, at in self.velocities.items():
+            notes += [f"Density {density}: {caution}" for caution in at.cautions]
+        notes.append(f"The event in Table 4 is {self.event}.")
+        if unknown := self.events.isna().sum():
+            notes.append(f"Children left out of Table 4 for having no outcome: {unknown:,}.")
+        return notes + [f"Table 4: {note}." for note in self.association["note"].unique() if note]
+
+    def at(self, density: Density | None = None) -> Velocities:
+        """The velocities at one density, by default the last."""
+        density = list(self.velocities)[-1] if density is None else read_density(density)
+        require_choice("density", density, self.velocities)
+        return self.velocities[density]
+
+    def roc(self, metric: str = "crs", density: Density | None = None) -> pd.DataFrame:
+        """The ROC curve behind a C-statistic."""
+        require_choice("metric", metric, METRICS)
+        at = self.at(density)
+        row = self.association.loc[(at.density, metric)]
+        if np.isnan(row["c_statistic"]):
+            raise JaxgrowthError(f"There is no ROC curve for {metric}: {row['note']}.")
+        return association.roc_curve(at.children[f"{metric}_z"].to_numpy(), self.events.to_numpy())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every table by name, the `event` and the `notes`. It holds no child's data."""
+        tables = {name: getattr(self, name) for name in TITLES}
+        return tables | {"event": self.event, "notes": self.notes}
+
+    def readable(self) -> dict[str, pd.DataFrame]:
+        """The tables as text, by title."""
+        return {title: _as_text(getattr(self, name)) for name, title in TITLES.items()}
+
+    def _by_density(self, row: Callable[[Velocities], Any]) -> pd.DataFrame:
+        rows = [dict(row(at)) for at in self.velocities.values()]
+        return pd.DataFrame(rows, pd.Index(list(self.velocities), name="density"), list(METRICS))
+
+    def __repr__(self) -> str:
+        blocks = [f"{title}\n{table.to_string()}" for title, table in self.readable().items()]
+        return "\n\n".join([*blocks, "\n".join(self.notes)])
+
+
+def velocity_tables(
+    cohort: Cohort,
+    *,
+    start: float,
+    end: float,
+    densities: Iterable[Density] = DENSITIES,
+    threshold: float | None = None,
+    event_age: float | None = None,
+    event: str | None = None,
+    **options: Any,
+) -> VelocityTables:
+    """The five metrics at each of `densities`, compared as in the paper's Tables 1 to 4.
+
+    Table 4's event is a value under `threshold` (-2) at the child's latest visit after `end` and
+    up to `event_age` (2 years; give it in the cohort's unit). Or `event` names a binary column.
+    The `options` are those of `velocity`.
+    """
+    listed = [densities] if isinstance(densities, str | int) else densities
+    if not (chosen := list(dict.fromkeys(map(read_density, listed)))):
+        raise JaxgrowthError("densities is empty. Give at least one, such as 'all'.")
+    selection = select(cohort, Options.of(start=start, end=end, **options))
+    if event is None:
+        threshold = -2.0 if threshold is None else threshold
+        require_number("threshold", threshold)
+        if event_age is None:
+            event_age = 2 / in_years(cohort)
+        else:
+            require_number("event_age", event_age, above=end)
+        events = association.low_later(selection, threshold, event_age)
+        event = (
+            f"{cohort.outcome} under {threshold:g} at the latest visit after {end:g} and up to "
+            f"{event_age:g} {cohort.age_unit}"
+        )
+    elif threshold is not None or event_age is not None:
+        raise JaxgrowthError("Give either an event column, or threshold and event_age.")
+    else:
+        events, event = association.recorded(selection, event), f"the column {event}"
+    velocities = {}
+    for density in chosen:
+        report(f"Velocities at density {density}")
+        velocities[density] = measure(selection, density)
+    outcome = pd.Series(events, selection.ids, name="event")
+    return VelocityTables(selection, velocities, outcome, event)
+
+
+def _agreement(one: np.ndarray, other: np.ndarray) -> dict[str, float]:
+    if np.isnan(one + other).any():
+        return dict.fromkeys(["r", "kappa", "discordance"], np.nan)
+    slow = [values < np.percentile(values, SLOW_PERCENTILE) for values in (one, other)]
+    discordant, p, q = np.mean(slow[0] != slow[1]), slow[0].mean(), slow[1].mean()
+    by_chance = p * (1 - q) + q * (1 - p)
+    kappa = 1 - discordant / by_chance if by_chance else np.nan
+    return {"r": np.corrcoef(one, other)[0, 1], "kappa": kappa, "discordance": 100 * discordant}
+
+
+def _stacked(rows: dict[Any, Any], names: list[str]) -> pd.DataFrame:
+    """Levels keep the order of the rows, so that pandas can look up mixed densities as sorted."""
+    levels = [list(dict.fromkeys(key[k] for key in rows)) for k in range(len(names))]
+    if len(names) == 3:
+        levels[1] = levels[2] = list(reversed(METRICS))
+    codes = [[level.index(key[k]) for key in rows] for k, level in enumerate(levels)]
+    return pd.DataFrame(list(rows.values()), pd.MultiIndex(levels, codes, names=names))
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    decimals = dict.fromkeys(["n", "children", "events"], 0)
+    decimals |= dict.fromkeys(["percent", "discordance", "loglik", "aic", "bic"], 1)
+
+    def text(column: pd.Series) -> pd.Series:
+        places = decimals.get(column.name, 2)
+        return column.map(lambda value: "" if pd.isna(value) else f"{value:z,.{places}f}")
+
+    shown = table.drop(columns="note", errors="ignore").apply(text)
+    if "note" in table:
+        shown["note"] = table["note"].str.partition(":")[0]
+    return shown.loc[:, (shown != "").any()]
