@@ -23,6 +23,9 @@ from .data.who import who_zscores as who_zscores
 from .errors import DataError as DataError
 from .errors import JaxgrowthError as JaxgrowthError
 from .errors import ModelError as ModelError
+from .inference.bayes import prior as prior
+from .inference.bayes import Prior as Prior
+from .analyses.velocity import fit_velocity as fit_velocity
 from .inference.bayes import Posterior as Posterior
 from .inference.bayes import marginal_likelihood as marginal_likelihood
 from .inference.bayes import sample as sample

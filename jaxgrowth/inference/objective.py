@@ -19,7 +19,7 @@ START_FLOOR = 0.02
 # Anchors keep parameters that the data say nothing about from running away, or from spoiling the
 # rest. They are so wide that an identified estimate moves by about a thousandth of its error.
 START_ANCHOR = 10.0  # in SDs of the outcome
-ANCHOR = 100.0  # in a coordinate's scale
+ANCHOR = 50.0  # in a coordinate's scale
 
 
 class Point(NamedTuple):
@@ -100,11 +100,14 @@ class Objective:
 
     @cached_property
     def _anchor(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The anchors' centre as a vector and in the chart, and each coordinate's precision."""
+        """The anchors' centre as a vector and in the chart, and each coordinate's weight."""
         centre = self.origin * (np.arange(self.parameters.size) < self.parameters.n_terms)
         centre[self.parameters.roots] = 0
-        precision = ~self.linear[self.chart.elements] / (ANCHOR * self.chart.scale) ** 2
-        return centre, self.chart.coordinates(centre), precision
+        return centre, self.chart.coordinates(centre), ~self.linear[self.chart.elements] / ANCHOR**2
+
+    def leeway(self, x: np.ndarray) -> np.ndarray:
+        """The chart's scale, widened where `x` has shown the guess to be far out."""
+        return np.hypot(self.chart.scale, x - self._anchor[1])
 
     def at(self, x: np.ndarray, effort: Effort, near: Point | None) -> Point:
         with np.errstate(all="ignore"):
@@ -114,12 +117,13 @@ class Objective:
             if self.reml and np.isfinite(loglik):
                 correction, by_element = self._restriction(evaluation)
                 loglik, slope = loglik + correction, slope + by_element
-            centre, chart_centre, precision = self._anchor
+            centre, chart_centre, weight = self._anchor
             pull = self._start_anchor @ (vector - centre)
-            chart_pull = precision * (x - chart_centre)
-            value = loglik - (pull @ (vector - centre) + chart_pull @ (x - chart_centre)) / 2
+            # On a logarithmic scale far out, so that a poor guess biases nothing.
+            away = np.arcsinh((x - chart_centre) / self.chart.scale)
+            value = loglik - (pull @ (vector - centre) + weight @ away**2) / 2
             change = jacobian(self.chart.vector, x)
-            gradient = (slope - pull) @ change - chart_pull
+            gradient = (slope - pull) @ change - weight * away / self.leeway(x)
         return Point(x, value, gradient, loglik, slope - pull, change, evaluation)
 
     def _restriction(self, at: Evaluation) -> tuple[float, np.ndarray]:
@@ -146,7 +150,8 @@ class Objective:
 
     def _in_chart(self, point: Point, information: np.ndarray) -> np.ndarray:
         change = point.jacobian
-        return change.T @ (information + self._start_anchor) @ change + np.diag(self._anchor[2])
+        anchors = np.diag(self._anchor[2] / self.leeway(point.x) ** 2)
+        return change.T @ (information + self._start_anchor) @ change + anchors
 
     def rough_curvature(self, point: Point) -> np.ndarray:
         """A positive definite stand-in for minus the Hessian, from the children's scores."""
@@ -158,7 +163,7 @@ class Objective:
         extra = np.maximum(0, -point.gradient / np.where(is_root, point.x, np.inf))
         # With few children the scores span too little, and the scales must stand in.
         few = min(1.0, (2 * len(elements) / self.marginal.n_children) ** 4)
-        extra += np.where(self.linear[elements], few + 1e-8, 1) / self.chart.scale**2
+        extra += np.where(self.linear[elements], few + 1e-8, 1) / self.leeway(point.x) ** 2
         return curvature + np.diag(extra + 1e-12 * np.diag(curvature))
 
     def curvature(self, point: Point) -> np.ndarray:

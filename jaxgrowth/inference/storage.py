@@ -120,7 +120,10 @@ def population_record(population: Population) -> dict:
 
 
 def population_from(record: dict, model: Model | None) -> Population:
-    encodings = {role: Encoding(**parts) for role, parts in record["encodings"].items()}
+    encodings = {
+        role: Encoding(**parts | {"columns": tuple(parts["columns"])})
+        for role, parts in record["encodings"].items()
+    }
     for encoding in encodings.values():
         variables(encoding.formula)  # refuses anything that is not on the allow-list
     low, high = record["age_range"]
@@ -193,11 +196,18 @@ def save(fit: Fit, path: PathLike) -> None:
     write_record("fit", fit_record(fit), path, fit.bound.cohort if fit.bound else None)
 
 
-def load(path: PathLike, cohort: Cohort | None = None, *, model: Model | None = None) -> Fit:
-    """Read a saved fit.
+def load(path: PathLike, cohort: Cohort | None = None, *, model: Model | None = None) -> Any:
+    """Read a saved Fit or Posterior.
 
     With the `cohort` that was fitted, the log-likelihood is checked and the results for each child
     are available again. A `LinearSDE`'s functions are not saved: pass it as `model` to compute
     anything new from it.
     """
-    return read_record(path, {"fit": lambda record: fit_from(record, cohort, model)})
+
+    def posterior(record: dict) -> Any:
+        from jaxgrowth.inference.bayes.storage import posterior_from
+
+        return posterior_from(record, cohort, model)
+
+    builders = {"fit": lambda record: fit_from(record, cohort, model), "posterior": posterior}
+    return read_record(path, builders)

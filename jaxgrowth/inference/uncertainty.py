@@ -49,8 +49,8 @@ def conclude(objective: Objective, optimum: Optimum, integration: str) -> Fit:
         covariance = _inverse(curvature)
         se = np.sqrt(np.diag(covariance))
         x, boundary = _snap(objective, x, se)
-        vague = ~objective.linear & (se > WEAK * chart.scale)
-        if isinstance(chart, RateChart) and vague[chart.rate] and abs(x[chart.rate]) > 2:
+        vague = ~objective.linear & (se > WEAK * objective.leeway(x))
+        if isinstance(chart, RateChart) and se[chart.rate] > 1.5 and abs(x[chart.rate]) > 2:
             boundary.append(parameters.label_of(chart.rate))
             notes.append(
                 "Reversion is too fast for visits this far apart to measure. The rate, and the "

@@ -19,7 +19,7 @@ Encodings = Mapping[str, Encoding]
 class Link(NamedTuple):
     """Between the engine's unbounded scale and the reported one.
 
-    `report` takes an array and its array module, NumPy or JAX's.
+    Each way takes an array and its array module, NumPy or JAX's.
     """
 
     report: Callable

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.data.guards import check_covariate
 from jaxgrowth.data.limits import MAX_LEVELS
 from jaxgrowth.errors import DataError, ModelError, listing, unknown
 
@@ -159,6 +160,7 @@ def _as_levels(column: pd.Series) -> pd.Series:
     """Text as categories, and no category that the data lack."""
     if pd.api.types.is_numeric_dtype(column):
         return column if isinstance(column.dtype, np.dtype) else column.astype(column.dtype.type)
+    check_covariate(column)
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.cat.remove_unused_categories()
     if pd.api.types.is_datetime64_any_dtype(column):

@@ -20,8 +20,8 @@ from jaxgrowth.models.sde import SDE, Dynamics, Roles, Typical
 
 Coefficient = Callable[[Array, Mapping[str, Array]], Array | float]
 
-_NODES, _WEIGHTS = legendre.leggauss(16)
-_MEMORY = 24.0  # the process has forgotten what happened this many time constants ago
+_NODES, _WEIGHTS = legendre.leggauss(20)
+_MEMORY = 27.0  # the process has forgotten what happened this many time constants ago
 # Integrates the polynomial through values at the nodes, from each node to the right-hand end.
 _TO_END = -legendre.legval(
     _NODES, legendre.legint(np.linalg.inv(legendre.legvander(_NODES, len(_NODES) - 1)), lbnd=1)
@@ -77,7 +77,7 @@ class LinearSDE(SDE):
     """An SDE from JAX functions `a(t, p)`, `b(t, p)` and `g(t, p)`, where `p[name]` is a parameter.
 
     `parameters` gives each name a plausible value, from which fitting starts. The functions must
-    broadcast, and be smooth between visits: each gap is integrated on 16 Gauss-Legendre nodes.
+    broadcast, and be smooth between visits: each gap is integrated on 20 Gauss-Legendre nodes.
     Parameters in which `b` alone is linear, and one that is the log of `g`'s scale, are found and
     are cheap to make random. The other options are described in `SDE`.
     """

@@ -25,10 +25,10 @@ from jaxgrowth.models.base import (
 )
 from jaxgrowth.models.formulas import encode, variables
 
-_RESIDUAL_SD = Link(lambda x, xp: xp.exp(x), np.log)
+_RESIDUAL_SD = Link(lambda x, xp: xp.exp(x), lambda sd, xp: xp.log(sd))
 _RHO = {
-    "ar1": Link(lambda x, xp: xp.tanh(x), np.arctanh),
-    "car1": Link(lambda x, xp: xp.exp(-xp.exp(x)), lambda rho: np.log(-np.log(rho))),
+    "ar1": Link(lambda x, xp: xp.tanh(x), lambda rho, xp: xp.arctanh(rho)),
+    "car1": Link(lambda x, xp: xp.exp(-xp.exp(x)), lambda rho, xp: xp.log(-xp.log(rho))),
 }
 _FIRST_VISIT: dict[str, FirstVisit] = {
     "model": "stationary",

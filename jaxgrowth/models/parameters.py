@@ -174,7 +174,9 @@ class Parameterisation:
         values = np.array([given[label] for label, _ in self._listed])
         structure, layout = self.structure, self.structure.layout
         with np.errstate(all="ignore"):
-            terms = [t.link.unbound(v) if t.link else v for t, v in zip(structure.terms, values)]
+            terms = [
+                t.link.unbound(v, np) if t.link else v for t, v in zip(structure.terms, values)
+            ]
         for k, ((label, kind), value) in enumerate(zip(self._listed, values)):
             bad = {"sd": value < 0, "cor": abs(value) > 1 + 1e-12}.get(kind, False)
             if bad or not np.isfinite(terms[k] if k < self.n_terms else value):

@@ -1,0 +1,67 @@
+"""Fit many varied simulated cohorts with default settings, and count those that converge.
+
+usage: python -m benchmarks.validate_convergence [--cohorts 200] [--first 0]
+"""
+
+import argparse
+import time
+
+import numpy as np
+import pandas as pd
+
+import jaxgrowth as jg
+from tests.oracles import as_cohort, simulate_ou
+
+MODELS = [
+    jg.OU(),
+    jg.OU(random=["alpha", "beta"], correlated=True, first_visit="condition"),
+    jg.PolynomialSDE(1, covariates={"a2": "group"}, random=["a2", "log_sigma"]),
+    jg.PolynomialSDE(1, random=["a1", "a2", "a3", "log_sigma"], first_visit="condition"),
+    jg.PolynomialSDE(1, random=["a1", "a2", "log_sigma"]),
+]
+
+
+def varied(seed: int) -> tuple[jg.OU | jg.PolynomialSDE, pd.DataFrame, dict]:
+    """30 to 2,000 children, 3 to 200 visits, zero variances, any reversion, gross outliers."""
+    rng = np.random.default_rng([seed, 1])
+    n, visits = np.exp(rng.uniform(np.log([30, 3]), np.log([2001, 201]))).astype(int)
+    setting = {
+        "n": n,
+        "visits": visits,
+        "gap": min(rng.choice([14, 30, 90]), 1500 / visits),
+        "enrol": [(0, 0), (0, 14), (365, 365), (0, 500)][rng.integers(4)],
+        "half_life": rng.choice([4, 20, 60, 700]),
+        "between": rng.choice([0, 0.5, 1]),
+        "error": rng.choice([0, 0, 0.3]),
+        "rate_cv": rng.choice([0, 0.25]),
+        "noise_sd": rng.choice([0, 0.25]),
+    }
+    frame = simulate_ou(seed, **setting)
+    setting["outliers"] = rng.choice([0, 0, 0.005])
+    gross = rng.random(len(frame)) < setting["outliers"]
+    frame.loc[gross, "zwfl"] += rng.choice([-8, 8], gross.sum())
+    return MODELS[seed % len(MODELS)], frame, setting
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cohorts", type=int, default=200)
+    parser.add_argument("--first", type=int, default=0)
+    options = parser.parse_args()
+    failures, slowest = 0, 0.0
+    for seed in range(options.first, options.first + options.cohorts):
+        model, frame, setting = varied(seed)
+        began = time.perf_counter()
+        try:
+            failure = jg.fit(model, as_cohort(frame)).failure
+        except jg.JaxgrowthError as error:
+            failure = str(error)
+        slowest = max(slowest, time.perf_counter() - began)
+        if failure:
+            failures += 1
+            print(seed, setting, failure, flush=True)
+    print(f"{options.cohorts - failures} of {options.cohorts} converged; slowest {slowest:.1f} s")
+
+
+if __name__ == "__main__":
+    main()
