@@ -46,6 +46,8 @@ def fit_general(
         note = "the residual variance cannot be told from zero"
     elif "cor(Intercept,tc)" in fitted.boundary:
         note = "the random intercept and slope are estimated to be perfectly correlated"
+    elif correlated and series.counts.max() == 2:
+        note = "two visits a child barely identify an unstructured covariance"
     return Slopes(
         predicted=fitted.random_effects["tc"].to_numpy(),
         limit=limit,

@@ -86,8 +86,9 @@ def own_lines(series: Series) -> Lines:
 
 def fit_lines(lines: Lines, baseline: np.ndarray | None, main_effect: bool) -> Slopes:
     """Maximum likelihood. A centred `baseline` moves the slope, and may move the intercept."""
-    terms = [(0, 1.0), (1, 1.0)]
-    terms += [] if baseline is None else [(1, baseline), (0, baseline)][: 1 + main_effect]
+    terms: list[tuple[int, float | np.ndarray]] = [(0, 1.0), (1, 1.0)]
+    if baseline is not None:
+        terms += [(1, baseline), (0, baseline)][: 1 + main_effect]
     design = np.zeros((len(terms), *lines.coefficients.shape))
     for k, (moved, covariate) in enumerate(terms):
         design[k, moved] = covariate

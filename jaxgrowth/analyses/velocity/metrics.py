@@ -79,6 +79,10 @@ class Velocities:
     def notes(self) -> list[str]:
         return self.selection.notes() + self.cautions
 
+    def require_fitted(self) -> None:
+        for metric, why in self.failures.items():
+            raise ModelError(f"There is no {metric} at density {self.density}. {why}")
+
     def _models(self) -> dict[str, dict[str, float]]:
         prices = {"aic": 2.0, "bic": np.log(len(self.children))}  # as `Fit`, which counts children
         return {
@@ -120,8 +124,7 @@ def fit_velocity(
     """As `velocity`, but returning `children`, `models`, `left_out`, `audit` and `notes`."""
     density = read_density(density)
     result = measure(select(cohort, Options.of(start=start, end=end, **options)), density)
-    for metric, why in result.failures.items():
-        raise ModelError(f"There is no {metric} at density {density}. {why}")
+    result.require_fitted()
     return result
 
 

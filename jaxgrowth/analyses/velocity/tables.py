@@ -12,7 +12,7 @@ import pandas as pd
 from jaxgrowth.analyses.velocity import association
 from jaxgrowth.analyses.velocity.metrics import METRICS, Velocities, measure
 from jaxgrowth.analyses.velocity.options import Density, Options, read_density, require_number
-from jaxgrowth.analyses.velocity.visits import Selection, in_years, select
+from jaxgrowth.analyses.velocity.visits import Selection, in_years, select, years_old
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError, require_choice
 from jaxgrowth.progress import report
@@ -183,7 +183,7 @@ def velocity_tables(
         threshold = -2.0 if threshold is None else threshold
         require_number("threshold", threshold)
         if event_age is None:
-            event_age = 2 / in_years(cohort)
+            event_age = years_old(2, cohort)
         else:
             require_number("event_age", event_age, above=end)
         events = association.low_later(selection, threshold, event_age)

@@ -20,6 +20,11 @@ def in_years(cohort: Cohort) -> float:
     return DAYS_PER_UNIT[cohort.age_unit] / DAYS_PER_UNIT["years"]
 
 
+def years_old(years: float, cohort: Cohort) -> float:
+    """An age in the cohort's unit."""
+    return years * DAYS_PER_UNIT["years"] / DAYS_PER_UNIT[cohort.age_unit]
+
+
 def plausible(values: np.ndarray, options: Options) -> np.ndarray:
     return np.abs(values) <= (options.z_limit or np.inf)
 
