@@ -1,0 +1,134 @@
+"""Each child's log-likelihood and random effects, at each draw of the population's parameters."""
+
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array, lax
+
+from jaxgrowth.engine.blocks import Block, unpack
+from jaxgrowth.engine.conditional import log_joint, summarise, total
+from jaxgrowth.engine.layout import Layout
+from jaxgrowth.engine.marginal import Effort, Evaluation, Marginal
+from jaxgrowth.engine.posterior import standard_effects
+from jaxgrowth.engine.quadrature import place
+from jaxgrowth.engine.runtime import kernel, n_cores, settle, spread
+from jaxgrowth.inference.bayes.likelihood import MAX_ROUNDS, PLACING
+from jaxgrowth.inference.objective import make_marginal
+from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.models.specification import Bound, Population
+
+PROPOSALS = 24
+PROPOSAL_FREEDOM = 6  # of a t distribution, whose tails must be the heavier
+
+
+def _anchored(bound: Bound, vectors: np.ndarray, device: str) -> tuple[Marginal, Evaluation]:
+    marginal = make_marginal(bound, LEAST_FLOOR, device)
+    return marginal, marginal.evaluate(np.median(vectors, axis=0), PLACING, None)
+
+
+def logliks(bound: Bound, vectors: np.ndarray, nodes: int, device: str) -> np.ndarray:
+    """`[draw, child]`."""
+    marginal, anchor = _anchored(bound, vectors, device)
+    blocks = [part.packed for part in marginal.parts]
+    # The sampler's rule may be off by a constant, which comparisons between models would feel.
+    effort = Effort(max(nodes, 7), MAX_ROUNDS, 1.0)
+    result = np.empty((len(vectors), marginal.n_children))
+
+    def fill(k: int) -> None:
+        integrals = marginal.evaluate(vectors[k], effort, anchor).integrals
+        result[k] = unpack(blocks, [integral.loglik for integral in integrals], marginal.n_children)
+
+    spread(fill, range(len(vectors)))
+    return result
+
+
+@kernel
+def _conditional(
+    layout: Layout, slots: Array, block: Block, placement: Array, z: Array, log_densities: Array
+) -> tuple[Array, Array]:
+    """Draw the nonlinear effects, and give the mean and covariance of all effects given them.
+
+    Proposals `z` `[proposal, effect, child]` about the placement are taken by Metropolis's rule.
+    `log_densities` holds their own, and then the logs of uniform draws.
+    """
+    rows, size = list(slots), range(len(layout.random))
+    zero = jnp.zeros_like(block.length)
+
+    def propose(current: tuple, proposal: tuple) -> tuple[tuple, None]:
+        point, (log_density, log_uniform) = proposal
+        u = settle(place(placement, list(point)))
+        summary = summarise(layout, rows, u[: layout.n_swept], block)
+        weight = total(log_joint(layout, summary, rows, u, block.length)) - log_density
+        mean, covariance = standard_effects(layout, summary, rows, u, block.length)
+        square = [[zero + covariance.get((max(i, j), min(i, j)), 0) for j in size] for i in size]
+        taken = settle(weight - current[0] > log_uniform)
+        new = (weight, jnp.stack(mean), jnp.array(square))
+        return jax.tree.map(lambda a, b: jnp.where(taken, a, b), new, current), None
+
+    none = (
+        zero - jnp.inf,
+        jnp.stack([zero] * len(size)) * jnp.nan,
+        jnp.zeros((len(size), len(size), len(zero))),
+    )
+    return lax.scan(propose, none, (z, log_densities))[0][1:]
+
+
+def _standard_effects(
+    marginal: Marginal, anchor: Evaluation, vector: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """`[effect, child]`: a draw of the standard normals behind the effects."""
+    layout, matrix = marginal.layout, marginal.coefficients(vector)
+    placed = marginal.evaluate(vector, Effort(3, MAX_ROUNDS, 1.0), anchor)
+    count, results = PROPOSALS if layout.n_nonlinear else 1, []
+    for part, integral in zip(marginal.parts, placed.integrals):
+        width = len(part.packed.children)
+        z = rng.standard_t(PROPOSAL_FREEDOM, (count, layout.n_nonlinear, width))
+        log_density = -(PROPOSAL_FREEDOM + 1) / 2 * np.log1p(z**2 / PROPOSAL_FREEDOM).sum(axis=1)
+        log_densities = np.stack([log_density, -rng.exponential(size=(count, width))], axis=1)
+        arguments = (part.packed.block, integral.better, z, log_densities)
+        mean, covariance = jax.device_get(
+            _conditional(layout, matrix @ part.covariates, *arguments)
+        )
+        # The jitter is for the nonlinear effects, which have no variance left.
+        root = np.linalg.cholesky(covariance.T + 1e-12 * np.eye(len(mean)))
+        results.append(mean + np.einsum("cij,jc->ic", root, rng.standard_normal(mean.shape)))
+    return unpack([part.packed for part in marginal.parts], results, marginal.n_children)
+
+
+def draw_effects(
+    bound: Bound, vectors: np.ndarray, seed: int, device: str
+) -> Iterator[pd.DataFrame]:
+    """For each vector, the children's deviations, drawn from their conditional posterior."""
+    structure, ids = bound.spec.structure, bound.cohort.ids
+    shown = [structure.layout.random.index(p) for p in structure.shown]
+    if not shown:
+        yield from (pd.DataFrame(index=ids) for _ in vectors)
+        return
+    marginal, anchor = _anchored(bound, vectors, device)
+    names = [structure.names[p] for p in structure.shown]
+
+    def one(k: int) -> pd.DataFrame:
+        standard = _standard_effects(marginal, anchor, vectors[k], np.random.default_rng([seed, k]))
+        deviations = Population(bound.spec, vectors[k], LEAST_FLOOR).factor @ standard
+        return pd.DataFrame(deviations[shown].T, ids, names)
+
+    # A few at a time, so that memory does not grow with their number. The first compiles alone.
+    for batch in np.split(np.arange(len(vectors)), range(1, len(vectors), 4 * n_cores())):
+        yield from spread(one, batch)
+
+
+def effect_moments(
+    bound: Bound, vectors: np.ndarray, seed: int, device: str
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The means and SDs of `draw_effects`."""
+    sums = squares = np.zeros(())
+    for frame in draw_effects(bound, vectors, seed, device):
+        sums, squares = sums + frame.to_numpy(), squares + frame.to_numpy() ** 2
+    mean = sums / len(vectors)
+    sd = np.sqrt(np.maximum(squares - sums * mean, 0) / (len(vectors) - 1))
+    return pd.DataFrame(mean, frame.index, frame.columns), pd.DataFrame(
+        sd, frame.index, frame.columns
+    )

@@ -1,0 +1,188 @@
+"""The marginal likelihood as a function that JAX can trace and differentiate."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.blocks import Block
+from jaxgrowth.engine.layout import Layout
+from jaxgrowth.engine.marginal import Effort, Evaluation, Marginal, SlotMap
+from jaxgrowth.engine.quadrature import MAX_NODES, Rule, hermite_rule, integrate
+from jaxgrowth.engine.runtime import settle
+from jaxgrowth.errors import JaxgrowthError, ModelError, listing, unknown
+from jaxgrowth.inference.fitting import fit
+from jaxgrowth.inference.objective import make_marginal
+from jaxgrowth.inference.result import Fit
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.models.sde import SDE
+
+LANES = 32
+MAX_ROUNDS = 30
+PLACING = Effort(5, MAX_ROUNDS, 0.01)
+"""For finding each child's posterior from afar."""
+
+
+class Stack(NamedTuple):
+    """Blocks of one shape, along a leading axis."""
+
+    block: Block
+    covariates: Array
+    placement: Array
+
+
+class Frozen(NamedTuple):
+    """A cohort whose nodes always start from one place, so its likelihood has no memory."""
+
+    stacks: list[Stack]
+    lane: Any
+    """Each child's position among all the stacks' lanes."""
+    slot_map: SlotMap
+    base: Any
+    """`[slot, column]`: the coefficients when the vector is zero."""
+
+
+def freeze(marginal: Marginal, anchor: Evaluation) -> Frozen:
+    """With nodes that start from where `anchor` suggests."""
+    # A small cohort is compiled for anyway, so it need not pay for a whole block's lanes.
+    width = -(-marginal.n_children // LANES) * LANES
+    by_shape: dict[tuple, list] = {}
+    for part, integral in zip(marginal.parts, anchor.integrals):
+        arrays = Stack(part.packed.block, part.covariates, integral.better)
+        arrays = jax.tree.map(lambda a: np.asarray(a)[..., :width] if a.ndim else a, arrays)
+        by_shape.setdefault(arrays.block.values.shape, []).append((part.packed, arrays))
+    stacks, lane, used = [], np.zeros(marginal.n_children, int), 0
+    for (_, lanes), members in by_shape.items():
+        stacks.append(jax.tree.map(lambda *a: np.stack(a), *(arrays for _, arrays in members)))
+        for packed, _ in members:
+            lane[packed.children[: packed.size]] = used + np.arange(packed.size)
+            used += lanes
+    base = marginal.coefficients(np.zeros_like(anchor.vector))
+    return Frozen(stacks, lane, marginal.slot_map, base)
+
+
+def _integrate_all(layout: Layout, slots: Array, stack: Stack, rule: Rule) -> tuple[Array, Array]:
+    def one(arguments: tuple) -> tuple[Array, Array]:
+        own, block, placement = arguments
+        return integrate.__wrapped__(layout, own, block, rule, placement)[:2]  # type: ignore[attr-defined]
+
+    return lax.map(one, (settle(slots), stack.block, stack.placement))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _lane_logliks(layout: Layout, slots: Array, stack: Stack, rule: Rule) -> Array:
+    return _integrate_all(layout, slots, stack, rule)[0]
+
+
+@_lane_logliks.defjvp
+def _lane_logliks_jvp(layout: Layout, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # Reverse mode cannot enter the kernel's dynamic loops, but the kernel has the gradient.
+    loglik, score = _integrate_all(layout, *primals)
+    return loglik, (score * tangents[0]).sum(1)
+
+
+def child_logliks(layout: Layout, frozen: Frozen, rule: Rule, vector: Array) -> Array:
+    """Each child's marginal log-likelihood at the engine's `vector`."""
+    matrix = jnp.asarray(frozen.base).at[frozen.slot_map.slot, frozen.slot_map.column].add(vector)
+    lanes = [
+        _lane_logliks(layout, jnp.einsum("sc,bcl->bsl", matrix, stack.covariates), stack, rule)
+        for stack in frozen.stacks
+    ]
+    return jnp.concatenate([values.ravel() for values in lanes])[frozen.lane]
+
+
+_compiled_logliks = jax.jit(child_logliks, static_argnums=0)
+
+
+def require_exact(model: Model) -> None:
+    if isinstance(model, SDE) and "sigma2" in (model.random or ()):
+        raise ModelError(
+            "A normal effect on sigma2 can make it negative, so there is no exact likelihood and "
+            "no posterior. Put the effect on the default noise, 'log_sigma'."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MarginalLikelihood:
+    """Call it with scalars keyed by `labels`. It works under `jit`, `grad` and `vmap`."""
+
+    fit: Fit
+    """The maximum likelihood fit, whose `params` are a good place to start a sampler."""
+    frozen: Frozen
+    rule: Rule
+
+    @property
+    def labels(self) -> list[str]:
+        return self.fit.spec.parameters.labels
+
+    def __call__(self, params: Mapping[str, Any]) -> Any:
+        """The cohort's log-likelihood. It is minus infinity at impossible values."""
+        return self.by_child(params).sum()
+
+    def by_child(self, params: Mapping[str, Any]) -> Any:
+        """Each child's log-likelihood, in the order of `fit.data.cohort.ids`."""
+        params = dict(params)
+        if extra := [label for label in params if label not in self.labels]:
+            raise ModelError(unknown("parameter", extra[0], self.labels))
+        if missing := [label for label in self.labels if label not in params]:
+            raise ModelError(f"These parameters have no value: {listing(missing, 20)}.")
+        if shaped := [label for label, value in params.items() if np.ndim(value)]:
+            raise ModelError(f"{shaped[0]} must be one number. Use jax.vmap for several.")
+        if jax.config.jax_enable_x64:
+            return self._by_child(params)
+        if any(isinstance(value, jax.core.Tracer) for value in params.values()):
+            raise JaxgrowthError(
+                "The likelihood needs float64. Call numpyro.enable_x64() first, or work inside "
+                "`with jax.enable_x64(True):`."
+            )
+        with jax.enable_x64(True):
+            return np.asarray(self._by_child(params))
+
+    def _by_child(self, params: Mapping[str, Any]) -> Array:
+        parameters, layout = self.fit.spec.parameters, self.fit.spec.layout
+        values = jnp.stack([jnp.asarray(params[label], float) for label in self.labels])
+        by_element = values[np.argsort(parameters.elements)]
+        terms = [
+            term.link.unbound(by_element[k], jnp) if term.link else by_element[k]
+            for k, term in enumerate(parameters.structure.terms)
+        ]
+        vector = jnp.stack(terms) if terms else jnp.zeros(0)
+        if layout.entries:
+            row, column = np.transpose(layout.entries)
+            spreads = by_element[parameters.n_terms :]
+            lower = jnp.eye(len(layout.random)).at[row, column].set(spreads)
+            sd, lower = jnp.diag(lower), jnp.tril(lower, -1)
+            factor = sd[:, None] * jnp.linalg.cholesky(lower + lower.T + jnp.eye(len(sd)))
+            vector = jnp.concatenate([vector, factor[row, column]])
+        possible = jnp.isfinite(vector).all() & (values[parameters.kinds == "sd"] >= 0).all()
+        vector = jnp.where(possible, vector, self.fit.vector)
+        logliks = _compiled_logliks(layout, self.frozen, self.rule, vector)
+        return jnp.where(possible & jnp.isfinite(logliks), logliks, -jnp.inf)
+
+    def __repr__(self) -> str:
+        return f"MarginalLikelihood({listing(self.labels, 20)})"
+
+
+def marginal_likelihood(
+    model: Model, cohort: Cohort, *, nodes: int | None = None, device: str = "auto"
+) -> MarginalLikelihood:
+    """The log-likelihood of the population's parameters, as a JAX function for your own models.
+
+    The model is fitted once, to place each child's quadrature nodes. They adapt from there at every
+    call. `nodes` is their number in each dimension, and by default what that fit needed.
+    """
+    require_exact(model)
+    if nodes is not None and nodes not in range(3, MAX_NODES + 1):
+        raise JaxgrowthError(f"nodes is a whole number from 3 to {MAX_NODES}, not {nodes!r}.")
+    fitted = fit(model, cohort, device=device)
+    marginal = make_marginal(fitted.data, LEAST_FLOOR, device)
+    frozen = freeze(marginal, marginal.evaluate(fitted.vector, PLACING, None))
+    rule = hermite_rule(int(nodes or fitted.nodes), MAX_ROUNDS, 0.3)
+    return MarginalLikelihood(fitted, frozen, rule)

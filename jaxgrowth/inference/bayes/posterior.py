@@ -1,0 +1,273 @@
+"""Draws from the posterior of a population's parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.data.cohort import audit_table
+from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.files import PathLike
+from jaxgrowth.inference.bayes import children, diagnostics
+from jaxgrowth.inference.bayes.entry import draws_from_entry
+from jaxgrowth.inference.bayes.options import require_count
+from jaxgrowth.inference.result import Sample, fingerprint, normal_quantile
+from jaxgrowth.inference.summary import Summary, model_in_words
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.models.sde import SDE
+from jaxgrowth.models.specification import Bound, Population, Specification
+
+EFFECT_DRAWS = 1000
+
+
+class SamplingWarning(UserWarning):
+    """The draws may not represent the posterior."""
+
+
+def labelled(spec: Specification, vectors: np.ndarray) -> np.ndarray:
+    """The values that go with the labels."""
+    return spec.parameters.report(vectors, LEAST_FLOOR)
+
+
+def evenly(items: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` items, from all along the first axis."""
+    count = min(count, len(items))
+    return items[np.arange(count) * len(items) // count]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """What `sample` returns. Results for each child are computed on first use."""
+
+    spec: Specification
+    vectors: np.ndarray
+    """`[chain, draw, element]`, as the engine takes them; see `Parameterisation`."""
+    statistics: Mapping[str, np.ndarray]
+    """The sampler's own, each `[chain, draw]`, under ArviZ's names."""
+    run: diagnostics.Run
+    priors: Mapping[str, str]
+    """Each parameter's prior in words."""
+    notes: tuple[str, ...]
+    sample: Sample
+    bound: Bound | None = None
+    """The data, which a posterior that was loaded without its cohort lacks."""
+    device: str = "auto"
+    stored: Mapping[str, Any] | None = None
+    """For a loaded posterior, what would otherwise be worked out from the data."""
+
+    @property
+    def model(self) -> Model:
+        """The model, with "auto" resolved."""
+        return self.spec.model
+
+    @property
+    def n_children(self) -> int:
+        return self.sample.n_children
+
+    @property
+    def n_visits(self) -> int:
+        return self.sample.n_visits
+
+    @property
+    def audit(self) -> pd.DataFrame:
+        """The rows that this model had to leave out, beyond those in the cohort's own audit."""
+        return self.bound.audit if self.bound else audit_table()
+
+    @property
+    def data(self) -> Bound:
+        if self.bound is None:
+            raise JaxgrowthError(
+                "A saved posterior holds no child's data. Use load(path, cohort=...) for this."
+            )
+        return self.bound
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for posteriors and fits from the same visits."""
+        return self.stored["fingerprint"] if self.stored else fingerprint(self.data.cohort)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """`[chain, draw, parameter]`, in the order of `params`."""
+        return labelled(self.spec, self.vectors)
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """Indexed by chain and draw, with a column for each parameter."""
+        chains, draws, size = self.values.shape
+        index = pd.MultiIndex.from_product([range(chains), range(draws)], names=["chain", "draw"])
+        return pd.DataFrame(self.values.reshape(-1, size), index, self.spec.parameters.labels)
+
+    @property
+    def params(self) -> pd.Series:
+        """Posterior means."""
+        return self.draws.mean().rename("mean" + " (not converged)" * (not self.converged))
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """`mean, sd, median, lower, upper, mcse, ess, ess_tail, r_hat` by parameter.
+
+        The interval is central. `mcse` is the mean's Monte Carlo error. A variational posterior has
+        no chains to compare, and so none of the last four.
+        """
+        normal_quantile(level)
+        draws, shares = (
+            self.draws,
+            {"median": 0.5, "lower": (1 - level) / 2, "upper": (1 + level) / 2},
+        )
+        limits = {name: draws.quantile(share) for name, share in shares.items()}
+        return pd.DataFrame({"mean": draws.mean(), "sd": draws.std(), **limits}).join(self._mixing)
+
+    @cached_property
+    def _mixing(self) -> pd.DataFrame:
+        table = pd.DataFrame(diagnostics.mixing(self.values), self.spec.parameters.labels)
+        return table if self.run.method == "nuts" else table * np.nan
+
+    @property
+    def divergences(self) -> int:
+        """The transitions after the warm-up that diverged."""
+        return int(np.sum(self.statistics.get("diverging", 0)))
+
+    @cached_property
+    def _problems(self) -> list[diagnostics.Problem]:
+        return diagnostics.problems(self._mixing, self.statistics, self.run)
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Divergences, poor mixing and the like, each with what to try."""
+        return tuple(problem.message for problem in self._problems)
+
+    @property
+    def converged(self) -> bool:
+        """Whether there are no `problems`."""
+        return not self._problems
+
+    @property
+    def failure(self) -> str:
+        """The problems so bad that nothing may be predicted from the draws, or nothing."""
+        return " ".join(problem.message for problem in self._problems if problem.fatal)
+
+    def require_converged(self) -> None:
+        if self.failure:
+            raise JaxgrowthError(f"Sampling failed, so the draws cannot be used. {self.failure}")
+
+    @property
+    def half_life(self) -> pd.Series:
+        """For each draw, the days for a deviation to halve, as in `Fit.half_life`."""
+        draws = self.draws
+        rate = self.model.reversion(draws) if isinstance(self.model, SDE) else None
+        if rate is None:
+            return pd.Series(np.nan, draws.index, name="half_life")
+        days = np.log(2) * self.model.time_scale / rate
+        return days.where(rate > 0, np.inf).rename("half_life")
+
+    @property
+    def pooled(self) -> np.ndarray:
+        """`vectors`, with the chains end to end."""
+        return self.vectors.reshape(-1, self.vectors.shape[-1])
+
+    @cached_property
+    def from_entry(self) -> Population:
+        """The draws with the first visit modelled. Its `vector` is `[draw, element]`."""
+        self.require_converged()
+        if self.stored:
+            return self.stored["from_entry"]
+        return draws_from_entry(self.data, self.pooled, self.run.seed, self.device)
+
+    def populations(self, count: int) -> list[Population]:
+        """At most `count` equally likely populations to predict from."""
+        every = self.from_entry
+        return [every._replace(vector=vector) for vector in evenly(every.vector, count)]
+
+    def effect_draws(self, count: int = 200, *, seed: int = 0) -> pd.DataFrame:
+        """Each child's deviations, drawn given the data and each of `count` of the draws.
+
+        The index is the draw's row number in `draws`, and then the id.
+        """
+        require_count("count", count, 1)
+        rows = evenly(np.arange(len(self.pooled)), count)
+        frames = children.draw_effects(self.data, self.pooled[rows], seed, self.device)
+        return pd.concat(list(frames), keys=rows.tolist(), names=["draw"])
+
+    @property
+    def random_effects(self) -> pd.DataFrame:
+        """Each child's deviations: the means of up to a thousand `effect_draws`."""
+        return self._effects[0]
+
+    @property
+    def random_effects_sd(self) -> pd.DataFrame:
+        """The posterior SDs that go with `random_effects`."""
+        return self._effects[1]
+
+    @cached_property
+    def _effects(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        vectors = evenly(self.pooled, EFFECT_DRAWS)
+        return children.effect_moments(self.data, vectors, self.run.seed, self.device)
+
+    @cached_property
+    def log_likelihood(self) -> np.ndarray:
+        """`[chain, draw, child]`, with each child's own effects integrated out."""
+        values = children.logliks(self.data, self.pooled, self.run.nodes, self.device)
+        return values.reshape(*self.vectors.shape[:2], -1)
+
+    def to_arviz(self, *, log_likelihood: bool = True) -> Any:
+        """For ArviZ. Its `loo` and `compare` then leave out one child at a time."""
+        from jaxgrowth.inference.bayes.export import to_arviz
+
+        return to_arviz(self, log_likelihood)
+
+    def save(self, path: PathLike) -> None:
+        """Write versioned JSON that holds no child's data. `jaxgrowth.load` reads it."""
+        from jaxgrowth.inference.bayes.storage import save
+
+        save(self, path)
+
+    def describe(self, level: float = 0.95) -> Summary:
+        """The summary in words and figures: text in a terminal, and a table in a notebook."""
+        spec, run, (chains, draws, _) = self.spec, self.run, self.vectors.shape
+        status = (
+            "SAMPLING FAILED"
+            if self.failure
+            else "converged"
+            if self.converged
+            else "USE WITH CARE"
+        )
+        method = "NUTS" if run.method == "nuts" else "variational approximation"
+        method += f", {run.nodes}-node quadrature" * bool(spec.layout.n_nonlinear)
+        title = f"{self.model.describe()} for {spec.outcome} (posterior by {method}): {status}"
+        table = (
+            self.summary(level)
+            .drop(columns=["median", "mcse", "ess_tail"])
+            .dropna(axis=1, how="all")
+        )
+        made = f"{chains * draws:,} independent draws from the approximation."
+        if run.method == "nuts":
+            made = (
+                f"{chains} chain{'s' * (chains > 1)} of {draws:,} draws, after {run.warmup:,} of "
+                f"warm-up; {self.divergences:,} diverged."
+            )
+        ages = f"{spec.age_range[0]:g} to {spec.age_range[1]:g} {spec.age_unit}"
+        size = f"{self.n_children:,} children, {self.n_visits:,} visits, ages {ages}."
+        remarks = [*self.problems, f"{100 * level:g}% central credible intervals."]
+        if not self.failure and self.half_life.notna().all():
+            shares = [0.5, (1 - level) / 2, (1 + level) / 2]
+            days = np.quantile(self.half_life, shares, method="nearest")
+            rate_varies = any(t.parameter == 0 and t.column for t in spec.structure.terms)
+            where = " at the reference covariates" * rate_varies
+            remarks.append(
+                "Half-life of a deviation{}: {:.1f} days ({:.1f} to {:.1f}).".format(where, *days)
+            )
+        remarks += self.notes
+        remarks += [
+            f"Left out {count:,} rows: {why}." for why, count in self.sample.left_out.items()
+        ]
+        return Summary.of(title, [*model_in_words(spec), size, made], table, remarks)
+
+    def __repr__(self) -> str:
+        return str(self.describe())
+
+    def _repr_html_(self) -> str:
+        return self.describe()._repr_html_()

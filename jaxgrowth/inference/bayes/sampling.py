@@ -1,0 +1,180 @@
+"""From a model and a cohort to a Posterior."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.runtime import computing
+from jaxgrowth.errors import JaxgrowthError, listing, require_choice
+from jaxgrowth.inference.bayes import nuts, variational
+from jaxgrowth.inference.bayes.diagnostics import Run
+from jaxgrowth.inference.bayes.likelihood import require_exact
+from jaxgrowth.inference.bayes.options import MAX_DRAWS, require_count
+from jaxgrowth.inference.bayes.posterior import Posterior, SamplingWarning
+from jaxgrowth.inference.bayes.predictive import scaled_objective
+from jaxgrowth.inference.bayes.priors import conflicts, describe, make_priors
+from jaxgrowth.inference.bayes.space import make_space
+from jaxgrowth.inference.bayes.target import (
+    TOLERANCE,
+    Normal,
+    Target,
+    approximate,
+    extremes,
+    refine,
+)
+from jaxgrowth.inference.fitting import fit
+from jaxgrowth.inference.result import Sample
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.sde import SDE
+from jaxgrowth.progress import report, spinner
+
+PROBES = 16
+# The warm-up and the acceptance rate, for a posterior that is nearly normal and for any other.
+EASY, HARD = (150, 0.8), (500, 0.95)
+Stage = Callable[[str, int], Callable[[], None]]
+"""Starts a bar with a name and a length, and returns what moves it on by one."""
+
+
+class _Request(NamedTuple):
+    draws: int
+    chains: int
+    warmup: int | None
+    target_accept: float | None
+    seed: int
+
+
+def sample(
+    model: Model,
+    cohort: Cohort,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 0,
+    priors: Mapping[str, Any] | None = None,
+    method: str = "nuts",
+    warmup: int | None = None,
+    target_accept: float | None = None,
+    progress: bool = True,
+    device: str = "auto",
+) -> Posterior:
+    """Draw the population's parameters from their posterior, `draws` times in each chain.
+
+    `priors` replaces default priors with NumPyro distributions, by label. `method` is "nuts", or
+    "svi" for a quick normal approximation. `warmup` and `target_accept` are by default chosen from
+    the posterior's shape. Look at `converged` before using the result.
+    """
+    request = _Request(draws, chains, warmup, target_accept, seed)
+    _check(request, method)
+    require_exact(model)
+    wants_error = isinstance(priors, Mapping) and "measurement_sd" in priors
+    if isinstance(model, SDE) and model.measurement_error == "auto" and wants_error:
+        model = replace(model, measurement_error=True)
+    rng = np.random.default_rng(seed)
+    with computing(device):
+        with spinner(progress):
+            fitted = fit(model, cohort, device=device)
+            objective = scaled_objective(fitted.data, device, fitted)
+            beliefs = make_priors(objective, priors)
+            space = make_space(objective, beliefs, fitted)
+            starts = [
+                space.near(v, objective.parameters) for v in (fitted.vector, objective.origin)
+            ]
+            target, normal = approximate(Target(space, objective.marginal), starts)
+            probes = normal.draw(rng, PROBES)
+            target = refine(target, probes, TOLERANCE)[0]
+            easy = variational.mismatch(target, normal, probes) < 1
+        with _bars(progress) as stage:
+            if method == "svi":
+                x, statistics, run = _by_svi(target, normal, request, rng, stage)
+            else:
+                x, statistics, run = _by_nuts(target, normal, request, easy, rng, stage)
+        located = target.locate(x)
+
+    notes = [note for note in fitted.notes if "easurement error" in note]
+    typical = np.median(located.elements, axis=(0, 1))
+    if far := [objective.parameters.label_of(k) for k in conflicts(beliefs, typical)]:
+        notes.append(f"The data put {listing(far)} far out in the default prior. Give your own.")
+    posterior = Posterior(
+        spec=fitted.spec,
+        vectors=np.asarray(located.vector),
+        statistics=statistics,
+        run=run,
+        priors=describe(beliefs, objective),
+        notes=tuple(notes),
+        sample=Sample.of(fitted.data),
+        bound=fitted.data,
+        device=device,
+    )
+    if posterior.problems:
+        warnings.warn(" ".join(posterior.problems), SamplingWarning, stacklevel=2)
+    return posterior
+
+
+def _check(request: _Request, method: str) -> None:
+    require_choice("method", method, ["nuts", "svi"])
+    require_count("draws", request.draws, 10)
+    require_count("chains", request.chains, 1, MAX_DRAWS // request.draws)
+    require_count("seed", request.seed, 0, 2**63)
+    if method == "svi" and (request.warmup, request.target_accept) != (None, None):
+        raise JaxgrowthError("warmup and target_accept are for the method 'nuts'.")
+    if request.warmup is not None:
+        require_count("warmup", request.warmup, 20)
+    if request.target_accept is not None and not 0 < request.target_accept < 1:
+        raise JaxgrowthError(f"target_accept is between 0 and 1, not {request.target_accept!r}.")
+
+
+@contextmanager
+def _bars(shown: bool) -> Iterator[Stage]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bars = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
+
+    def stage(name: str, length: int) -> Callable[[], None]:
+        report(name)
+        task = bars.add_task(name, total=length)
+        return lambda: bars.advance(task)
+
+    with bars if shown else nullcontext():
+        yield stage
+
+
+def _by_nuts(
+    target: Target,
+    normal: Normal,
+    request: _Request,
+    easy: bool,
+    rng: np.random.Generator,
+    stage: Stage,
+) -> tuple[np.ndarray, dict[str, np.ndarray], Run]:
+    warmup = request.warmup or (EASY if easy else HARD)[0]
+    accept = request.target_accept or (EASY if easy else HARD)[1]
+    chains = nuts.begin(target, normal, request.chains, rng)
+    tick = stage("Warming up", request.chains * warmup)
+    target, settings = nuts.warm_up(target, normal, chains, warmup, accept, tick)
+    name, length = "Sampling", request.chains * request.draws
+    while True:  # each turn takes a finer rule, of which there are few
+        drawn = nuts.advance(target, chains, settings, request.draws, stage(name, length))
+        checked, error = refine(target, extremes(drawn.x, 30), 2 * TOLERANCE)
+        if checked.effort == target.effort:
+            break
+        target, name = checked, f"Sampling again, on {checked.effort.nodes} nodes"
+    run = Run("nuts", int(request.seed), target.effort.nodes, error, int(warmup), float(accept))
+    return drawn.x, drawn.statistics, run
+
+
+def _by_svi(
+    target: Target, normal: Normal, request: _Request, rng: np.random.Generator, stage: Stage
+) -> tuple[np.ndarray, dict[str, np.ndarray], Run]:
+    normal = variational.optimise(target, normal, rng, stage("Optimising", variational.STEPS))
+    points = normal.draw(rng, variational.CHECKS)
+    error = refine(target, points[:PROBES], np.inf)[1]
+    misfit = variational.mismatch(target, normal, points)
+    x = normal.draw(rng, request.chains * request.draws).reshape(request.chains, request.draws, -1)
+    return x, {}, Run("svi", int(request.seed), target.effort.nodes, error, mismatch=misfit)
