@@ -1,0 +1,210 @@
+"""How well models forecast children who were not used to fit them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from jaxgrowth.analyses.forecast import bind_history, make_request, predict_from
+from jaxgrowth.analyses.future import checked_numbers, latest_visits
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.forecasting import Cases, Request
+from jaxgrowth.errors import DataError, JaxgrowthError, ModelError
+from jaxgrowth.inference.fitting import fit
+from jaxgrowth.inference.result import normal_quantile
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.specification import usable
+from jaxgrowth.progress import report
+
+LAST_VALUE = "last value"
+WINDOW = 0.25
+"""A visit stands for a horizon if it is within this share of it."""
+_SCORED = ("mean", "lower", "upper", "p_below", "crps", "log_score")
+
+
+class _Pairs(NamedTuple):
+    """Forecasts to make, as positions among the visits and the horizons."""
+
+    origin: np.ndarray
+    target: np.ndarray
+    horizon: np.ndarray
+
+    def take(self, keep: np.ndarray) -> "_Pairs":
+        return _Pairs(*(part[keep] for part in self))
+
+
+def cross_validate(
+    models: Model | Sequence[Model] | Mapping[str, Model],
+    cohort: Cohort,
+    *,
+    horizons: float | Sequence[float] | None = None,
+    folds: int = 5,
+    origins: int = 8,
+    threshold: float = -2,
+    level: float = 0.9,
+    seed: int = 0,
+    device: str = "auto",
+) -> pd.DataFrame:
+    """Score each model's forecasts, and carrying the last value forward, on held-out children.
+
+    Children are dealt into `folds`, and each fold is forecast by a fit to the others. Up to
+    `origins` of a child's visits, drawn at random, each end a history, from which the visit
+    nearest each of `horizons` later is forecast. Horizons are in the cohort's unit, and default
+    to 1, 3, 6 and 12 typical gaps between visits. All models are scored on the same visits.
+
+    There is a row for each model and horizon: the count `n`, `rmse`, `crps`, `log_score` (minus
+    the log density), the `coverage` of intervals of probability `level`, and the `brier` score for
+    a value under `threshold`. Lower is better, but for coverage. `crps_se` is the standard error of
+    the model's difference from the best at that horizon, over children. The last value is given a
+    normal error, with its RMSE at that horizon in the other folds.
+    """
+    named, request = _named(models), make_request(threshold, level)._replace(scores=True)
+    if not isinstance(cohort, Cohort):
+        raise DataError(f"Expected a Cohort from read_cohort, but got {type(cohort).__name__}.")
+    given = cohort.n_visits
+    for model in named.values():
+        cohort = usable(replace(model, first_visit="model"), cohort)[0]
+    if folds not in range(2, cohort.n_children + 1):
+        raise JaxgrowthError(
+            f"folds is a whole number from 2 to {cohort.n_children:,}, the children."
+        )
+    if not (isinstance(origins, int) and origins > 0):
+        raise JaxgrowthError(f"origins is a positive whole number, not {origins!r}.")
+    rng = np.random.default_rng(seed)
+    fold = rng.permutation(cohort.n_children) % folds
+    spans = _horizons(cohort, horizons)
+    pairs = _pairs(cohort, spans, origins, rng)
+    child = cohort.child[pairs.origin]
+
+    found = {name: np.full((len(_SCORED), len(child)), np.nan) for name in [*named, LAST_VALUE]}
+    for k in np.unique(fold[child]):
+        held = fold[child] == k
+        found[LAST_VALUE][:, held] = _last_value(cohort, pairs, held, request)
+        for name, model in named.items():
+            report(f"Fold {k + 1} of {folds}: {name}")
+            try:
+                scores = _held_out(model, cohort, fold == k, pairs.take(held), request, device)
+            except JaxgrowthError as error:
+                raise type(error)(f"{name}, without fold {k + 1} of {folds}: {error}") from None
+            found[name][:, held] = scores
+    scored = np.isfinite(list(found.values())).all((0, 1))
+    table = _table(
+        cohort, pairs.take(scored), spans, {k: v[:, scored] for k, v in found.items()}, request
+    )
+    table["skipped"] = np.bincount(pairs.horizon[~scored], minlength=len(spans))[table.pop("k")]
+    table.attrs["visits_left_out"] = given - cohort.n_visits
+    return table
+
+
+def _named(models: Any) -> dict[str, Model]:
+    listed = [models] if isinstance(models, Model) else models
+    if not isinstance(listed, Mapping | list | tuple):
+        raise ModelError(
+            f"Expected a model, or a list or dict of them, not {type(models).__name__}."
+        )
+    named: dict[str, Model] = {}
+    for key, model in listed.items() if isinstance(listed, Mapping) else enumerate(listed, 1):
+        if not isinstance(model, Model):
+            raise ModelError(f"Model {key} is a {type(model).__name__}. Give models, not fits.")
+        name = str(key) if isinstance(listed, Mapping) else model.describe()
+        named[f"{name} ({key})" if name in (*named, LAST_VALUE) else name] = model
+    return named
+
+
+def _horizons(cohort: Cohort, horizons: float | Sequence[float] | None) -> np.ndarray:
+    gaps = np.delete(np.diff(cohort.ages), cohort.last[:-1])
+    if len(gaps) == 0:
+        raise DataError("No child has a second visit, so there is nothing to forecast.")
+    typical = np.quantile(gaps, 0.5, method="nearest") * np.array([1, 3, 6, 12])
+    spans = typical if horizons is None else checked_numbers(horizons, "horizons")
+    if spans[0] <= 0:
+        raise JaxgrowthError("horizons must be positive.")
+    return spans
+
+
+def _pairs(cohort: Cohort, spans: np.ndarray, origins: int, rng: np.random.Generator) -> _Pairs:
+    luck = rng.random(cohort.n_visits)
+    luck[cohort.last] = 2  # nothing follows a last visit
+    rank = np.arange(cohort.n_visits) - cohort.first[cohort.child]
+    origin = np.sort(np.lexsort((luck, cohort.child))[rank < origins])
+    child, wanted = cohort.child[origin], cohort.ages[origin, None] + spans
+    before = latest_visits(cohort, child, wanted)
+    after = np.minimum(before + 1, cohort.last[child, None])
+    target = np.where(wanted - cohort.ages[before] <= cohort.ages[after] - wanted, before, after)
+    target = np.where(before == after, before, target)
+    case, horizon = np.nonzero(np.abs(cohort.ages[target] - wanted) <= WINDOW * spans)
+    if len(case) == 0:
+        raise DataError(f"No two visits are any of these horizons apart, in {cohort.age_unit}.")
+    return _Pairs(origin[case], target[case, horizon], horizon)
+
+
+def _last_value(cohort: Cohort, pairs: _Pairs, held: np.ndarray, request: Request) -> np.ndarray:
+    last, size = cohort.values[pairs.origin], pairs.horizon.max() + 1
+    change, known = cohort.values[pairs.target] - last, pairs.horizon[~held]
+    with np.errstate(all="ignore"):
+        variance = np.bincount(known, change[~held] ** 2, size) / np.bincount(known, None, size)
+        last, sd = last[held], np.sqrt(variance)[pairs.horizon[held]]
+        z, reach = change[held] / sd, normal_quantile(request.level) * sd
+        surprise = (z**2 + np.log(2 * np.pi)) / 2
+        crps = sd * (z * (2 * ndtr(z) - 1) + 2 * np.exp(-surprise) - np.pi**-0.5)
+        below = ndtr((request.threshold - last) / sd)
+        return np.array([last, last - reach, last + reach, below, crps, surprise + np.log(sd)])
+
+
+def _held_out(
+    model: Model, cohort: Cohort, held: np.ndarray, pairs: _Pairs, request: Request, device: str
+) -> np.ndarray:
+    """`_SCORED` for each pair, or NaN where the origin is before the ages that were fitted."""
+    population = fit(model, cohort.select_children(~held), device=device).from_entry
+    cohort = replace(cohort, visits=cohort.visits.reset_index(drop=True))
+    bound, _ = bind_history(population.spec, cohort.select_children(held))
+    origin, target = (
+        bound.cohort.visits.index.get_indexer(cohort.visits.index[p]) for p in pairs[:2]
+    )
+    known = origin >= 0
+    starts, case = np.unique(origin[known], return_inverse=True)
+    # The visits between are forecast too, since inputs and AR(1) errors step through them.
+    counts = np.zeros_like(starts)
+    np.maximum.at(counts, case, (target - origin)[known])
+    child = bound.cohort.child[starts]
+    first = bound.cohort.first[child]
+    past, coming = (bound.visits, first, starts + 1 - first), (bound.visits, starts + 1, counts)
+    cases = Cases(*past, *coming, bound.covariates[:, child])
+    found = predict_from([population], cases, request, device)
+    rows = (np.cumsum(counts) - counts)[case] + (target - origin)[known] - 1
+    result = np.full((len(_SCORED), len(origin)), np.nan)
+    result[:, known] = [found[name][rows] for name in _SCORED]
+    return result
+
+
+def _table(
+    cohort: Cohort,
+    pairs: _Pairs,
+    spans: np.ndarray,
+    found: Mapping[str, np.ndarray],
+    request: Request,
+) -> pd.DataFrame:
+    if len(pairs.origin) == 0:
+        raise DataError("Too few children are seen at these horizons to score any forecast.")
+    rows = []
+    for k in np.unique(pairs.horizon):
+        these = pairs.horizon == k
+        seen = cohort.values[pairs.target[these]]
+        child = np.unique(cohort.child[pairs.origin[these]], return_inverse=True)[1]
+        best = min((values[4, these] for values in found.values()), key=np.mean)
+        for name, values in found.items():
+            mean, lower, upper, below, crps, log_score = values[:, these]
+            excess = crps - best
+            scores = {
+                "rmse": np.sqrt(np.mean((seen - mean) ** 2)),
+                "crps": crps.mean(),
+                "crps_se": np.linalg.norm(np.bincount(child, excess - excess.mean())) / len(seen),
+                "log_score": log_score.mean(),
+                "coverage": np.mean((lower <= seen) & (seen <= upper)),
+                "brier": np.mean((below - (seen < request.threshold)) ** 2),
+            }
+            rows.append({"model": name, "k": k, "horizon": spans[k], "n": len(seen), **scores})
+    return pd.DataFrame(rows)

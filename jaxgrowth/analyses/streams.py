@@ -1,0 +1,218 @@
+"""The paper's streams: the most likely future path from each age and z-score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.analyses.future import MAX_AGES, checked_numbers, fitted_ages, latest_visits
+from jaxgrowth.analyses.groups import By, group_children
+from jaxgrowth.data.cohort import DAYS_PER_UNIT
+from jaxgrowth.data.limits import require_rows
+from jaxgrowth.engine.runtime import computing
+from jaxgrowth.engine.streams import TILE, Slices, advance
+from jaxgrowth.errors import JaxgrowthError, ModelError
+from jaxgrowth.inference.result import Fit
+from jaxgrowth.models.sde import SDE
+
+COLUMNS = ("start_age", "start_z", "fold", "age", "z")
+FOLDS = 10
+PAPER_DAYS = 730.5
+PAPER_STARTS = np.array([0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
+PAPER_Z = np.arange(-4, 2.25, 0.5)
+PATHS = 80  # a call: the paper's grid has 78
+
+Numbers = float | Sequence[float] | np.ndarray
+
+
+class _Grid(NamedTuple):
+    starts: np.ndarray
+    z: np.ndarray
+    step: float
+    end: float
+
+
+def streams(
+    fit: Fit,
+    *,
+    by: By = None,
+    seed: int = 0,
+    start_ages: Numbers | None = None,
+    start_z: Numbers = PAPER_Z,
+    step: float | None = None,
+    end: float | None = None,
+    device: str | None = None,
+) -> pd.DataFrame:
+    """The most likely path from each start, within each group of the column `by`.
+
+    At each step, the child whose own slice density is highest at the present point moves it on.
+    That is `fold` 0. Folds 1 to 10 are the same step by the heaviest child of each random tenth.
+
+    The grid is the paper's, cut to the ages observed: starts at 0.1 to 0.9 of 24 months, and steps
+    of 0.01 of it. `start_ages`, `step` and `end` replace it, in the cohort's unit. No path starts
+    before a child of its group has been seen.
+    """
+    if not (isinstance(fit, Fit) and isinstance(fit.model, SDE)):
+        raise ModelError("Streams follow each child's slice density, so they need an SDE's Fit.")
+    fit.require_converged()
+    groups = group_children(fit.data.cohort, by, COLUMNS)
+    grid = _grid(fit, start_ages, start_z, step, end)
+    lengths = np.floor((grid.end - grid.starts) / grid.step + 1e-6) + 1
+    require_rows(int(lengths.sum()) * len(grid.z) * (FOLDS + 1) * len(groups.keys), "The result")
+
+    parameters = fit.population.child_means(fit.data.covariates)
+    for name, effects in fit.random_effects.items():
+        parameters[fit.spec.structure.names.index(str(name))] += effects.to_numpy()
+    rng = np.random.default_rng(seed)
+    with computing(device or fit.device):
+        members = (np.flatnonzero(groups.codes == k) for k in range(len(groups.keys)))
+        table = groups.label([_group(fit, parameters, who, grid, rng) for who in members])
+    if table.empty:
+        raise JaxgrowthError("No child had been seen before any of the starting ages.")
+    return table
+
+
+def _grid(
+    fit: Fit, starts: Numbers | None, z: Numbers, step: float | None, end: float | None
+) -> _Grid:
+    unit = fit.spec.age_unit
+    low, high = fitted_ages(fit.spec, unit)
+    origin, span = 0.0, PAPER_DAYS / DAYS_PER_UNIT[unit]
+    if not ((low < PAPER_STARTS * span) & (PAPER_STARTS * span + span / 100 <= high)).any():
+        origin, span = (
+            low,
+            high - low,
+        )  # the paper's ages miss this cohort, so only its shape is kept
+    step = span / 100 if step is None else checked_numbers(step, "step").item()
+    if starts is None:
+        end = min(high, origin + span) if end is None else checked_numbers(end, "end").item()
+        starts = origin + PAPER_STARTS * span
+        starts = starts[(starts + step <= end + 1e-6 * step) | (starts == starts[0])]
+    starts = checked_numbers(starts, "start_ages")
+    end = high if end is None else checked_numbers(end, "end").item()
+    if not step > 0 or (end - low) / step > 10 * MAX_AGES:
+        raise JaxgrowthError(f"step must be positive, and make at most {10 * MAX_AGES:,} steps.")
+    if starts[-1] + step > end + 1e-6 * step:
+        raise JaxgrowthError(
+            f"A path from {starts[-1]:g} {unit} has no room for a step before its end at {end:g}."
+        )
+    return _Grid(starts, checked_numbers(z, "start_z"), step, end)
+
+
+def _group(
+    fit: Fit, parameters: np.ndarray, who: np.ndarray, grid: _Grid, rng: np.random.Generator
+) -> pd.DataFrame:
+    cohort = fit.data.cohort
+    who = who[np.argsort(cohort.ages[cohort.first[who]], kind="stable")]
+    starts = grid.starts[grid.starts > cohort.ages[cohort.first[who[0]]]]
+    # Starts that are a whole number of steps apart share their ages, and so their work.
+    phases = np.round((starts - grid.starts[0]) / grid.step, 6) % 1
+    parts = {}
+    for phase in np.unique(phases.round(6)):
+        together = starts[phases.round(6) == phase]
+        ages, paths = _follow(fit, parameters, who, grid._replace(starts=together), rng)
+        for k, start in enumerate(together):
+            begun = ages > start - grid.step / 2
+            z = paths[begun, :, k].T
+            index = np.indices(z.shape).reshape(3, -1)
+            columns = (grid.z[index[0]], index[1], start + grid.step * index[2], z.ravel())
+            parts[start] = (np.full(z.size, start), *columns)
+    columns = [np.concatenate(x) for x in zip(*(parts[start] for start in starts))]
+    table = pd.DataFrame(dict(zip(COLUMNS, columns or [np.zeros(0, int)] * 5)), copy=False)
+    return table[table["z"].notna()]  # a fold with no child makes no prediction
+
+
+def _follow(
+    fit: Fit, parameters: np.ndarray, who: np.ndarray, grid: _Grid, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The ages, and the paths `[age, fold, start, z]`. `who` is in order of first visit."""
+    spec, cohort, features = fit.spec, fit.data.cohort, fit.data.visits.features
+    entered = cohort.ages[cohort.first[who]]
+    # The slices are carried from before any first visit: in one step, unless inputs change on it.
+    lead = int(np.ceil((grid.starts[0] - entered[0]) / grid.step))
+    steps = np.arange(-lead, int((grid.end - grid.starts[0]) / grid.step + 1e-6) + 1)
+    steps = steps if len(features) > 1 else steps[(steps >= 0) | (steps == -lead)]
+    ages = grid.starts[0] + grid.step * steps
+    times, seen = spec.model_time(ages), np.searchsorted(entered, ages - 1e-9 * grid.step)
+
+    size = 4 * TILE * FOLDS
+    while size < len(who):
+        size *= 2  # so that few shapes are ever compiled
+    who = np.pad(who, (0, size - len(who)), mode="edge")
+    first = cohort.first[who]
+    own = jax.device_put((parameters[:, who], features[0][first]))
+    slices = jax.device_put(Slices(cohort.values[first], np.zeros(size)))
+    held = latest_visits(cohort, who, ages) if len(features) > 1 else None
+    inputs = jax.device_put(np.zeros((0, size)))
+
+    begins = np.repeat(np.rint((grid.starts - grid.starts[0]) / grid.step), len(grid.z))
+    origins = np.tile(grid.z, len(grid.starts))
+    paths = np.zeros((len(ages), FOLDS + 1, -(-len(origins) // PATHS) * PATHS))
+    for k in range(len(ages) - 1):
+        beginning = np.flatnonzero(begins == steps[k])
+        paths[k][:, beginning] = origins[beginning]
+        order = np.full(size, -1, np.int32)
+        order[: seen[k]] = rng.permutation(seen[k])
+        if held is not None:
+            inputs = np.array([x[held[:, k]] for x in features[1:]])
+        given = (*own, inputs, slices, times[k : k + 2], order.reshape(-1, TILE, FOLDS))
+        for at in range(0, len(origins), PATHS):
+            some = slice(at, at + PATHS)
+            slices, paths[k + 1, :, some] = advance(spec.layout, *given, paths[k, 0, some].copy())
+    return ages, paths[:, :, : len(origins)].reshape(len(ages), -1, len(grid.starts), len(grid.z))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StreamGroups:
+    """The streams into which paths merge, numbered from 1 upward in z within each group."""
+
+    summary: pd.DataFrame
+    """One row a stream: its `end_z`, and the number and `share` of the `starts` that reach it."""
+    courses: pd.DataFrame
+    """Each stream's `z` by `age`: the median of its longest paths."""
+    starts: pd.DataFrame
+    """The stream that each start reaches."""
+    by: tuple[str, ...]
+
+    @property
+    def count(self) -> int | pd.Series:
+        """The number of streams, by group if there are groups."""
+        if not self.by:
+            return len(self.summary)
+        return self.summary.groupby(list(self.by), dropna=False, observed=True).size()
+
+    def __repr__(self) -> str:
+        return self.summary.to_string(index=False, float_format="{:.3f}".format)
+
+
+def stream_groups(paths: pd.DataFrame, *, tolerance: float = 0.25) -> StreamGroups:
+    """Group the main paths from `streams` that merge: all of a stream end within `tolerance`."""
+    from scipy.cluster.hierarchy import complete, fcluster
+
+    if not (isinstance(paths, pd.DataFrame) and set(COLUMNS) <= set(paths.columns)):
+        raise JaxgrowthError("stream_groups takes the table that `streams` returns.")
+    if not tolerance > 0:
+        raise JaxgrowthError(f"tolerance is a positive distance in z, not {tolerance!r}.")
+    by = [name for name in paths.columns if name not in COLUMNS]
+    start, stream = [*by, "start_age", "start_z"], [*by, "stream"]
+
+    def grouped(table: pd.DataFrame, keys: list[str]) -> pd.api.typing.DataFrameGroupBy:
+        return table.groupby(keys or np.zeros(len(table)), dropna=False, observed=True)
+
+    def number(z: pd.Series) -> pd.Series:
+        if len(z) == 1:
+            return pd.Series(1, z.index)
+        labels = fcluster(complete(z.to_numpy()[:, None]), tolerance, "distance")
+        return z.groupby(labels).transform("min").rank(method="dense").astype(int)
+
+    main = paths[paths["fold"] == 0].sort_values([*start, "age"])
+    ends = grouped(main, start).tail(1).reset_index(drop=True)
+    ends["stream"] = grouped(ends, by)["z"].transform(number)
+    summary = grouped(ends, stream)["z"].agg(end_z="median", starts="size").reset_index()
+    summary["share"] = summary["starts"] / grouped(summary, by)["starts"].transform("sum")
+    longest = ends[ends["start_age"] == grouped(ends, stream)["start_age"].transform("min")]
+    courses = grouped(main.merge(longest[[*start, "stream"]]), [*stream, "age"])["z"].median()
+    return StreamGroups(summary, courses.reset_index(), ends[[*start, "stream"]], tuple(by))

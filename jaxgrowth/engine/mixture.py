@@ -1,0 +1,146 @@
+"""Children's predictive mixtures, packed and ready to be evaluated on any rule."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxgrowth.engine import outlook
+from jaxgrowth.engine.blocks import Packed, Visits, pack, unpack
+from jaxgrowth.engine.layout import Layout
+from jaxgrowth.engine.marginal import Effort, device_rule
+from jaxgrowth.engine.quadrature import integrate, prior_placement
+from jaxgrowth.engine.runtime import spread
+from jaxgrowth.engine.truncated import rate_rule
+
+PLACING = Effort(3, 30, 0.5)
+BATCHES, PATHS = 128, 16
+
+
+class Rung(NamedTuple):
+    """Nodes for the first swept effect, which is usually the rate, and for each other one."""
+
+    first: int
+    other: int
+
+
+class Table(NamedTuple):
+    """Moments `[row, child]`, and the rest `[point, row, child]`. Point 0 has no density."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    below: np.ndarray
+    density: np.ndarray
+    slope: np.ndarray
+
+
+def spans(first: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Runs of `counts` positions from each of `first`, end to end, and their offsets."""
+    offsets = np.concatenate([[0], np.cumsum(counts)])
+    return np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], counts), offsets
+
+
+def excerpt(visits: Visits, first: np.ndarray, counts: np.ndarray) -> Visits:
+    """Runs of visits, each as a child of its own."""
+    rows, offsets = spans(first, counts)
+    return Visits([x[rows] for x in visits.features], visits.values[rows], offsets, visits.entry)
+
+
+@cache
+def _uniforms(rows: int) -> np.ndarray:
+    from scipy.stats import qmc
+
+    points = qmc.Sobol(rows, rng=0).random(BATCHES * PATHS)
+    return points.reshape(BATCHES, PATHS, rows).swapaxes(1, 2).copy()
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Each child under each of some equally likely populations takes one lane of a block."""
+
+    layout: Layout
+    side: float
+    """See `rate_rule`."""
+    devices: Sequence[Any]
+    visits: Visits
+    first: np.ndarray
+    counts: np.ndarray
+    """A child's history is `counts` of the `visits`, from `first`."""
+    ahead: np.ndarray
+    """`[row, feature, child]`: the last visit, then those to come."""
+    live: np.ndarray
+    """`[row, child]`: which of those to come are not padding."""
+    slots: np.ndarray
+    """`[slot, population, child]`."""
+    placed: np.ndarray | None = None
+
+    def take(self, keep: np.ndarray) -> "Mixture":
+        if keep.all():
+            return self
+        names = ("first", "counts", "ahead", "live", "slots")
+        kept = {name: getattr(self, name)[..., keep] for name in names}
+        return replace(self, placed=self.placement[..., keep], **kept)
+
+    @cached_property
+    def blocks(self) -> list[Packed]:
+        first, counts = (np.tile(x, self.slots.shape[1]) for x in (self.first, self.counts))
+        return pack(excerpt(self.visits, first, counts), self.devices)
+
+    def _each_block(self, work: Callable[[Packed, tuple], Any]) -> np.ndarray:
+        """`[..., population, child]`. `work` is given a block, and the index of its lanes."""
+        shape = self.slots.shape[1:]
+
+        def one(packed: Packed) -> np.ndarray:
+            return np.asarray(work(packed, (..., *np.unravel_index(packed.children, shape))))
+
+        lanes = unpack(self.blocks, spread(one, self.blocks), shape[0] * shape[1])
+        return lanes.reshape(*lanes.shape[:-1], *shape)
+
+    @cached_property
+    def placement(self) -> np.ndarray:
+        """A normal approximation to the posterior of the nonlinear effects, with no cut."""
+        if self.placed is not None:
+            return self.placed
+        if self.layout.n_nonlinear == 0:
+            return np.zeros((0, 1, *self.slots.shape[1:]))
+
+        def place(packed: Packed, lanes: tuple) -> Any:
+            prior = jax.device_put(
+                prior_placement(self.layout, len(packed.children)), packed.device
+            )
+            rule = device_rule(PLACING, packed.device)
+            return integrate(self.layout, self.slots[lanes], packed.block, rule, prior).better
+
+        return self._each_block(place)
+
+    def _question(self, rung: Rung, packed: Packed, lanes: tuple) -> outlook.Question:
+        slots, placement = self.slots[lanes], self.placement[lanes]
+        own = rate_rule(self.layout, self.side, slots, placement, rung.first)
+        rule = device_rule(Effort(rung.other), packed.device)
+        ahead = self.ahead.take(lanes[-1], -1)
+        return outlook.Question(slots, packed.block, ahead, placement, own, rule)  # type: ignore[arg-type]
+
+    def evaluate(self, rung: Rung, points: np.ndarray) -> Table:
+        """The moments, and the distribution at three `points` for each row and child."""
+        self.placement  # noqa: B018  # once, before the blocks ask for it at the same time
+
+        def work(packed: Packed, lanes: tuple) -> Any:
+            question = self._question(rung, packed, lanes)
+            return outlook.distribution(self.layout, question, list(points.take(lanes[-1], -1)))
+
+        table = self._each_block(work)
+        table = table.mean(-2) if table.shape[-2] > 1 else table[..., 0, :]
+        return Table(table[0], np.sqrt(table[1] - table[0] ** 2), *np.split(table[2:], [3, 5]))
+
+    def ever_below(self, rung: Rung, threshold: float) -> np.ndarray:
+        """`[row, child]`: the probability of a value below `threshold` at or before each row."""
+        uniforms, batches = _uniforms(len(self.live)), -(-BATCHES // self.slots.shape[1])
+
+        def work(packed: Packed, lanes: tuple) -> Any:
+            question = self._question(rung, packed, lanes)
+            return outlook.ever_below(self.layout, question, threshold, uniforms, float(batches))
+
+        return self._each_block(work).mean(-2)
