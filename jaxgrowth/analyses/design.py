@@ -91,8 +91,9 @@ class Design:
         if not isinstance(cohort, Cohort):
             raise JaxgrowthError(f"Expected a Cohort to copy, but got {type(cohort).__name__}.")
         size = cohort.n_children if n_children is None else n_children
-        own = {"age": cohort.age, "outcome": cohort.outcome, "first_visits": "start" not in options}
-        return cls(size, (), cohort.age_unit, template=cohort, **own | options)
+        options.setdefault("first_visits", options.get("start") is None)
+        options = {"age": cohort.age, "outcome": cohort.outcome} | options
+        return cls(size, (), cohort.age_unit, template=cohort, **options)
 
     def __post_init__(self) -> None:
         require_count("n_children", self.n_children)
@@ -125,8 +126,8 @@ class Design:
             raise JaxgrowthError(f"Two columns would be called {names[names.duplicated()][0]!r}.")
         cells = int(np.prod([float(len(levels)) for levels in self.groups.values()]))
         require_within(cells, 100 * MAX_LEVELS, "The design", "groups", "Cross fewer factors.")
-        planned = round(self.n_children * self._visits_each)
-        require_within(planned, MAX_ROWS, "The design", "visits", "Simulate it in replicates.")
+        advice = "Simulate it in replicates."
+        require_within(self.planned_visits, MAX_ROWS, "The design", "visits", advice)
 
     def _checked_ages(self) -> tuple[float, ...]:
         if self.template:
@@ -160,13 +161,31 @@ class Design:
         return [*self.groups, *self.covariates, *self.inputs]
 
     @property
-    def _visits_each(self) -> float:
-        return (
-            self.template.n_visits / self.template.n_children if self.template else len(self.ages)
-        )
+    def planned_visits(self) -> int:
+        """Of all the children, before any is missed."""
+        copied = self.template
+        each = copied.n_visits / copied.n_children if copied else len(self.ages)
+        return round(self.n_children * each)
+
+    @property
+    def sets_first_values(self) -> bool:
+        return self.first_visits or self.start is not None
+
+    @property
+    def fixes_children(self) -> bool:
+        """Whether every replicate is one piece, of children with the same traits."""
+        return not (self.template or self.covariates or self.planned_visits > _PIECE_VISITS)
+
+    @property
+    def fixes_visits(self) -> bool:
+        """Whether every replicate has the same schedule and columns."""
+        whole = self.template is not None and self.template.n_children == self.n_children
+        return whole and not (self.missed or self._drawn_columns)
 
     def schedules(self, rng: np.random.Generator, columns: Sequence[str]) -> Iterator[Cohort]:
         """The visits attended before any dropout, in pieces. `columns` are those a model needs."""
+        if self.outcome in columns:
+            raise JaxgrowthError(f"A model that reads {self.outcome} cannot also simulate it.")
         allocation = self._allocate(rng)
         # In one piece a copied cohort shows every level of its covariates, however rare.
         size = self.n_children if self.template else max(_PIECE_VISITS // len(self.ages), 1)
@@ -212,6 +231,7 @@ class Design:
             ages = (
                 np.floor(ages * DAYS_PER_UNIT[self.age_unit] + 0.5) / DAYS_PER_UNIT[self.age_unit]
             )
+            ages = ages.astype(int) if self.age_unit == "days" else ages
         attended = rng.random(shape) >= self.missed
         attended[:, 0] = True
         counts = attended.sum(axis=1)
@@ -274,6 +294,6 @@ _RANGES: dict[str, tuple[float, ...]] = {
 def _one_each(name: str, values: Any, count: int) -> np.ndarray:
     if np.shape(values) != (count,):
         raise JaxgrowthError(
-            f"The function for {name!r} must give {count:,} values, not the shape {np.shape(values)}."
+            f"The function for {name!r} must give {count:,} values, not {np.shape(values)}."
         )
     return np.asarray(values)

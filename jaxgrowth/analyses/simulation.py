@@ -1,8 +1,9 @@
 """Simulated cohorts, from a model with parameters, a Fit or a Posterior."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from jaxgrowth.errors import JaxgrowthError, ModelError
 from jaxgrowth.inference.estimate import Estimate
 from jaxgrowth.inference.likelihood import resolve
 from jaxgrowth.inference.result import Fit
-from jaxgrowth.models.base import Model
+from jaxgrowth.models.base import Encoded, Model
 from jaxgrowth.models.parameters import LEAST_FLOOR
 from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Population, Specification, usable
@@ -64,6 +65,7 @@ class Simulator:
     populations: Sequence[Population]
     """An estimate's. A model with parameters has none until its formulas meet a schedule."""
     device: str
+    _memory: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(
@@ -89,7 +91,7 @@ class Simulator:
             raise ModelError(f"Expected a model or a fit first, but got {type(source).__name__}.")
         conditioned = source.spec.model.first_visit == "condition"
         design = design or Design.like(source.data.cohort, first_visits=conditioned)
-        if isinstance(source, Fit) and (design.first_visits or design.start):
+        if isinstance(source, Fit) and design.sets_first_values:
             source.require_converged()
             populations = [source.population]
         else:
@@ -104,7 +106,7 @@ class Simulator:
             named = [*params, *model.covariates, *(model.random or ())]
             if not any(map(_of_start, named)):
                 model = replace(model, first_visit="condition")
-            if model.first_visit == "condition" and not (design.first_visits or design.start):
+            if model.first_visit == "condition" and not design.sets_first_values:
                 design = replace(design, start=REFERENCE_START)
         return cls(model, design, params, (), device)
 
@@ -120,40 +122,64 @@ class Simulator:
         # With a stream for each purpose, scenarios that differ in one respect share the rest.
         streams = np.random.SeedSequence(seed, spawn_key=(replicate,)).spawn(4)
         choosing, planning, growing, leaving = map(np.random.default_rng, streams)
-        design, model, population = self.design, self.model, None
-        if self.populations:
-            population = self.populations[choosing.integers(len(self.populations))]
-            if self.params:
-                population = _with_values(population.spec, _values(population) | dict(self.params))
-
-        pieces = []
-        for planned in design.schedules(planning, [*model.child_columns(), *model.visit_columns()]):
-            schedule, audit = usable(self._every_visit, planned)
-            encoded = model.encode(schedule, population.spec.encodings if population else {})
-            if population is None:
-                span = (float(schedule.ages.min()), float(schedule.ages.max()))
-                spec = Specification(
-                    model, encoded.encodings, design.outcome, design.age_unit, span
-                )
-                population = _with_values(spec, self.params)
-            entry = float(population.spec.model_time(population.spec.age_range[0]))
+        design = self.design
+        pieces: list[Cohort] = []
+        for schedule, encoded in self._schedules(planning):
+            if not pieces:
+                population, entry = self._population(encoded, choosing)
             visits = Visits(encoded.features, schedule.values, schedule.offsets, entry)
             first = design.first_values(schedule, growing)
             values = draw_outcomes(
                 population, encoded.covariates, visits, first, growing, self.device
             )
-            frame = schedule.visits.assign(**{design.outcome: values})
-            pieces.append(
-                design.after_dropout(replace(schedule, visits=frame, audit=audit), leaving)
-            )
-
-        assert population is not None
+            whole = replace(schedule, visits=schedule.visits.assign(**{design.outcome: values}))
+            pieces.append(design.after_dropout(whole, leaving))
         sources = design.template.sources if design.template else ()
         cohort = replace(_join(pieces), notes=("These data are simulated.",), sources=sources)
-        replaced = design.first_visits or design.start
-        return cohort, {
-            k: v for k, v in _values(population).items() if not (replaced and _of_start(k))
-        }
+        truth = _values(population)
+        if design.sets_first_values:
+            truth = {label: value for label, value in truth.items() if not _of_start(label)}
+        return cohort, truth
+
+    def mean_value(self, label: str) -> float:
+        """A parameter's mean over an estimate's populations."""
+        return float(np.mean([_values(population)[label] for population in self.populations]))
+
+    def _schedules(self, rng: np.random.Generator) -> Iterator[tuple[Cohort, Encoded]]:
+        """Formulas cost more than the rest of a replicate, so what cannot change is remembered."""
+        design, model, memory = self.design, self.model, self._memory
+        if "schedule" in memory:
+            yield memory["schedule"]
+            return
+        known = self.populations[0].spec.encodings if self.populations else {}
+        for planned in design.schedules(rng, [*model.child_columns(), *model.visit_columns()]):
+            if "children" in memory:
+                time = planned.days / model.time_scale
+                yield planned, memory["children"]._replace(features=[time])
+                continue
+            schedule, audit = usable(self._every_visit, planned)
+            schedule, encoded = replace(schedule, audit=audit), model.encode(schedule, known)
+            known = encoded.encodings
+            if design.fixes_visits:
+                memory["schedule"] = schedule, encoded
+            elif design.fixes_children and isinstance(model, SDE) and not model.inputs:
+                memory["children"] = encoded
+            yield schedule, encoded
+
+    def _population(self, encoded: Encoded, rng: np.random.Generator) -> tuple[Population, float]:
+        """With the model time of its entry."""
+        if self.populations:
+            population = self.populations[rng.integers(len(self.populations))]
+            spec = population.spec
+            if self.params:
+                population = _with_values(spec, _values(population) | dict(self.params))
+            return population, float(spec.model_time(spec.age_range[0]))
+        population = self._memory.get("population")
+        if population is None or population.spec.encodings is not encoded.encodings:
+            outcome, unit = self.design.outcome, self.design.age_unit
+            spec = Specification(self.model, encoded.encodings, outcome, unit, (0.0, np.inf))
+            population = self._memory["population"] = _with_values(spec, self.params)
+        return population, float(encoded.features[0].min())
 
 
 def _with_values(spec: Specification, values: Mapping[str, float]) -> Population:

@@ -1,0 +1,271 @@
+"""The analyses that a simulation study applies to each replicate."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, stdtr, stdtrit
+
+from jaxgrowth.analyses.velocity.metrics import METRICS, Velocities, measure
+from jaxgrowth.analyses.velocity.options import Density, Options, read_density
+from jaxgrowth.analyses.velocity.visits import select
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_choice, unknown
+from jaxgrowth.inference.batch import fit_many
+from jaxgrowth.inference.fitting import check_options
+from jaxgrowth.inference.result import Fit, normal_quantile
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.formulas import encode, variables
+
+COLUMNS = ["estimate", "se", "lower", "upper", "p"]
+
+
+class Answer(NamedTuple):
+    """What one method made of one replicate."""
+
+    terms: tuple[str, ...]
+    values: np.ndarray
+    """`[term, column]`, for `COLUMNS`."""
+    failure: str = ""
+    boundary: bool = False
+
+    @classmethod
+    def failed(cls, why: str) -> "Answer":
+        return cls((), np.empty((0, len(COLUMNS))), why)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Replicates that are analysed together."""
+
+    cohorts: Sequence[Cohort]
+    level: float
+    device: str
+    shared: dict[Any, Any] = field(default_factory=dict)
+    """Work that several methods need, done once."""
+
+
+class Analysis(ABC):
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """The data columns that it is known to read."""
+
+    @abstractmethod
+    def answers(self, batch: Batch) -> list[Answer]:
+        """One for each cohort. A failure is an answer too."""
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Analysis):
+    """A model with the options of `fit`, or a function of a Cohort.
+
+    The function returns a Fit; a DataFrame, indexed by term, with some of `estimate, se, lower,
+    upper, p`; or a mapping from each term to an estimate or to `(estimate, se)`.
+    """
+
+    analysis: Model | Callable[[Cohort], Any]
+    _: KW_ONLY
+    integration: str = "quadrature"
+    reml: bool = False
+    sandwich: bool = False
+    terms: Mapping[str, str] | Sequence[str] | None = None
+    """The terms to keep. A mapping also renames, as in {"effect": "arm[T.treated]"}."""
+    derived: Callable[[Fit], Any] | None = None
+    """Further terms from each converged Fit, in any form that a function may return."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.analysis, Model):
+            check_options(self.analysis, self.integration, self.reml)
+        elif not callable(self.analysis) or isinstance(self.analysis, type):
+            raise JaxgrowthError(
+                "A method is a model such as OU(), a velocity metric's name or a function of a "
+                f"cohort, not {self.analysis!r}."
+            )
+        elif self.reml or self.integration != "quadrature":
+            raise JaxgrowthError("integration and reml are for a model. A function fits its own.")
+        if self.terms is not None and not isinstance(self.terms, Mapping):
+            names = [self.terms] if isinstance(self.terms, str) else self.terms
+            object.__setattr__(self, "terms", {name: name for name in names})
+
+    def columns(self) -> list[str]:
+        model = self.analysis
+        return [*model.child_columns(), *model.visit_columns()] if isinstance(model, Model) else []
+
+    def answers(self, batch: Batch) -> list[Answer]:
+        analysis = self.analysis
+        if not isinstance(analysis, Model):
+            # In turn, since a user's function need not be safe on several threads.
+            return [_guarded(self._answer, analysis, c, batch.level) for c in batch.cohorts]
+        fits = fit_many(
+            analysis,
+            batch.cohorts,
+            integration=self.integration,
+            reml=self.reml,
+            device=batch.device,
+        )
+        return [_guarded(self._answer, _returned, fit, batch.level) for fit in fits]
+
+    def _answer(self, function: Callable[[Any], Any], argument: Any, level: float) -> Answer:
+        result = function(argument)
+        if not isinstance(result, Fit):
+            answer = read_answer(result, level)
+        elif result.failure:
+            return Answer.failed(f"did not converge: {result.failure}")
+        else:
+            table = result.table(level, sandwich=self.sandwich)
+            values = np.column_stack([table[name].to_numpy() for name in COLUMNS])
+            answer = Answer(tuple(table.index), values, boundary=result.on_boundary)
+            if self.derived:
+                more = read_answer(self.derived(result), level, "statistic")
+                answer = answer._replace(
+                    terms=answer.terms + more.terms, values=np.vstack([values, more.values])
+                )
+        if len(set(answer.terms)) < len(answer.terms):
+            raise JaxgrowthError(f"Two terms share a name, among {listing(answer.terms, 20)}.")
+        if not isinstance(self.terms, Mapping):
+            return answer
+        for label in self.terms.values():
+            if label not in answer.terms:
+                raise JaxgrowthError(unknown("term", label, answer.terms))
+        rows = [answer.terms.index(label) for label in self.terms.values()]
+        return answer._replace(terms=tuple(self.terms), values=answer.values[rows])
+
+
+def _returned(fit: Fit | JaxgrowthError) -> Fit:
+    if isinstance(fit, JaxgrowthError):
+        raise fit
+    return fit
+
+
+def _guarded(work: Callable[..., Answer], *arguments: Any) -> Answer:
+    try:
+        return work(*arguments)
+    except MemoryError:
+        raise  # the machine's failure, which would bias the study if it counted as the method's
+    except JaxgrowthError as error:
+        return Answer.failed(str(error))
+    except Exception as error:
+        return Answer.failed(f"{type(error).__name__}: {error}")
+
+
+def read_answer(result: Any, level: float, name: str = "estimate") -> Answer:
+    """From what a user's function returned. Intervals and tests that it lacks are Wald's."""
+    rows: Mapping[Any, Any]
+    if isinstance(result, pd.DataFrame):
+        rows = result.to_dict("index")
+    elif isinstance(result, Mapping | pd.Series):
+        rows = dict(result)
+        rows = {name: rows} if rows.keys() & {"estimate", "p"} else rows
+    else:
+        rows = {name: result}
+    if not rows:
+        raise JaxgrowthError("The function returned no terms.")
+    values = [_row(term, given, level) for term, given in rows.items()]
+    return Answer(tuple(map(str, rows)), np.array(values))
+
+
+def _row(term: Any, given: Any, level: float) -> list[float]:
+    if isinstance(given, tuple | list) and len(given) == 2:
+        given = dict(zip(COLUMNS, given))
+    elif isinstance(given, Real) or getattr(given, "shape", None) == ():
+        given = {"estimate": given}
+    if not (isinstance(given, Mapping) and given.keys() & {"estimate", "p"}):
+        raise JaxgrowthError(
+            f"For {term} the function gave a {type(given).__name__}. Expected a number, "
+            f"(estimate, se), or some of {listing(COLUMNS)}."
+        )
+    row = {column: float(given[column]) for column in COLUMNS if column in given}
+    estimate, se = row.get("estimate", np.nan), row.get("se", np.nan)
+    if not np.isfinite(row["estimate" if "estimate" in row else "p"]):
+        raise JaxgrowthError(f"The result for {term} is not finite.")
+    if "se" in row and not 0 < se < np.inf:
+        raise JaxgrowthError(f"The standard error of {term} is not positive and finite.")
+    if abs(row.get("p", 0) - 0.5) > 0.5:
+        raise JaxgrowthError(f"The p-value of {term} is not between 0 and 1.")
+    reach = normal_quantile(level) * se
+    wald = [estimate, se, estimate - reach, estimate + reach, 2 * ndtr(-abs(estimate / se))]
+    return [row.get(column, default) for column, default in zip(COLUMNS, wald)]
+
+
+@dataclass(frozen=True, eq=False)
+class VelocityMethod(Analysis):
+    """A velocity metric, regressed on `by`, a formula in columns that describe a child.
+
+    The terms are `velocity:` and each of the formula's, as in `velocity:arm[T.treated]`. Errors
+    are robust to unequal variances (HC2), so two groups get Welch's.
+    """
+
+    metric: str
+    by: str
+    _: KW_ONLY
+    start: float | None = None
+    end: float | None = None
+    """By default, the youngest and oldest ages."""
+    density: Density = "all"
+    standardised: bool = True
+    """Whether the metric is divided by its SD, which puts the five on one scale."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Further arguments of `velocity`."""
+
+    def __post_init__(self) -> None:
+        require_choice("velocity metric", self.metric, METRICS)
+        object.__setattr__(self, "density", read_density(self.density))
+        self._options(-np.finfo(float).max, np.finfo(float).max)
+        if not self.columns():
+            raise JaxgrowthError("A velocity method compares children: give by, as in by='arm'.")
+
+    def _options(self, youngest: float, oldest: float) -> Options:
+        start = youngest if self.start is None else self.start
+        return Options.of(start=start, end=oldest if self.end is None else self.end, **self.options)
+
+    def columns(self) -> list[str]:
+        return variables(self.by)
+
+    def answers(self, batch: Batch) -> list[Answer]:
+        return [_guarded(self._answer, batch, k) for k in range(len(batch.cohorts))]
+
+    def _answer(self, batch: Batch, position: int) -> Answer:
+        cohort = batch.cohorts[position]
+        options = self._options(float(cohort.ages.min()), float(cohort.ages.max()))
+        key = (position, options, self.density, self.by)
+        if key not in batch.shared:
+            velocities = measure(select(cohort, options), self.density)
+            batch.shared[key] = (velocities, *self._regressors(cohort, velocities))
+        velocities, labels, matrix = batch.shared[key]
+        if self.metric in velocities.failures:
+            return Answer.failed(velocities.failures[self.metric])
+        slopes = velocities.slopes.get(self.metric)
+        vanished = slopes is not None and slopes.limit is not None
+        if vanished and not self.standardised:
+            return Answer.failed("the slopes' variance is zero, so they have no scale")
+        outcome = velocities.children[self.metric + "_z" * self.standardised].to_numpy()
+        kept = [k for k, label in enumerate(labels) if label != "Intercept"]
+        values = _regress(outcome, matrix, batch.level)[kept]
+        return Answer(tuple(f"velocity:{labels[k]}" for k in kept), values, boundary=vanished)
+
+    def _regressors(self, cohort: Cohort, velocities: Velocities) -> tuple[Any, np.ndarray]:
+        columns = {}
+        for name in self.columns():
+            columns[name], changing = cohort.per_child(name)
+            if len(changing):
+                raise DataError(f"{name!r} changes within children, so it cannot compare them.")
+        frame = pd.DataFrame(columns).iloc[cohort.ids.get_indexer(velocities.children.index)]
+        encoding, matrix = encode(self.by, frame)
+        return encoding.columns, matrix.T
+
+
+def _regress(outcome: np.ndarray, matrix: np.ndarray, level: float) -> np.ndarray:
+    weights = np.linalg.pinv(matrix)
+    leverage = np.einsum("ij,ji->i", matrix, weights)
+    freedom = len(outcome) - matrix.shape[1]
+    if leverage.sum() < matrix.shape[1] - 0.5 or leverage.max() > 1 - 1e-9:
+        raise DataError("Too few children with a velocity are left to compare the groups.")
+    estimate = weights @ outcome
+    se = np.sqrt(weights**2 @ ((outcome - matrix @ estimate) ** 2 / (1 - leverage)))
+    reach = stdtrit(freedom, (1 + level) / 2) * se
+    p = 2 * stdtr(freedom, -np.abs(estimate / se))
+    return np.column_stack([estimate, se, estimate - reach, estimate + reach, p])

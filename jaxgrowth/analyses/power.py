@@ -1,0 +1,275 @@
+"""Power by simulation, over sample size, visit frequency and effect size."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import isotonic_regression
+from scipy.special import ndtri
+
+from jaxgrowth.analyses.design import Design, require_count
+from jaxgrowth.analyses.performance import failure_remarks
+from jaxgrowth.analyses.replicates import Job, Progress, Runner
+from jaxgrowth.analyses.studies import Scenario, Simulated
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.limits import MAX_ROWS
+from jaxgrowth.errors import JaxgrowthError, ModelError, unknown
+from jaxgrowth.files import PathLike
+from jaxgrowth.inference.estimate import Estimate
+from jaxgrowth.inference.result import normal_quantile
+from jaxgrowth.inference.summary import Summary
+from jaxgrowth.models.base import Model
+
+CURVE = ["visits", "effect"]
+_CONFIDENCE = 0.95
+_FEWEST_CHILDREN = 10
+_SEARCH_ROUNDS = 8
+_WIDEST_STEP = 4.0
+_NARROW = 1.7  # the ratio of two sizes between which it is safe to interpolate
+_NO_TEST = "it gave no p-value for the term"
+
+
+class _Point(NamedTuple):
+    visits: int
+    effect: float
+    n_children: int
+
+    def __str__(self) -> str:
+        return f"{self.n_children} children, {self.visits} visits, effect {self.effect!r}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Power(Simulated):
+    """What `power` found."""
+
+    replicates: pd.DataFrame
+    """As a Study's, for the tested term, with `visits`, `effect` and `n_children`."""
+    term: str
+    alpha: float
+    target: float | None
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """At each point: the replicates `used` and `failed`, `power` and Wilson's 95% interval."""
+        rows = self.replicates
+        counts = {"used": rows["failure"] == "", "failed": rows["failure"] != ""}
+        counts["power"] = rows["p"] < self.alpha
+        table = pd.DataFrame(counts).groupby([rows[key] for key in _Point._fields]).sum()
+        used, z = table["used"].where(table["used"] > 0), normal_quantile(_CONFIDENCE)
+        share = table["power"] / used
+        centre = (share + z**2 / (2 * used)) / (1 + z**2 / used)
+        reach = z * np.sqrt(share * (1 - share) / used + (z / (2 * used)) ** 2) / (1 + z**2 / used)
+        limits = {
+            "lower": (centre - reach).clip(0, share),
+            "upper": (centre + reach).clip(share, 1),
+        }
+        return table.assign(power=share, **limits).reset_index()
+
+    def sample_size(self, target: float | None = None) -> pd.DataFrame:
+        """For each number of visits and effect, the fewest children that give the `target` power.
+
+        `lower` and `upper` carry the Monte Carlo error. Each is interpolated between the sizes
+        tried, and is missing where it lies outside them.
+        """
+        target = _probability("target", self.target if target is None else target)
+        rows = []
+        for key, curve in _curves(self.table):
+            found = [_crossing(curve, column, target) for column in ("power", "upper", "lower")]
+            note = ""
+            if curve.empty:
+                note = "most analyses failed"
+            elif np.isnan(found[0]) and _smoothed(curve, "power")[0] >= target:
+                note = f"at most {curve['n_children'].iloc[0]:,}"
+            elif np.isnan(found[0]):
+                note = f"not reached by {curve['n_children'].iloc[-1]:,}"
+            rows.append([*key, *found, note])
+        sizes = ["n_children", "lower", "upper"]
+        table = pd.DataFrame(rows, columns=[*CURVE, *sizes, "note"])
+        return table.astype(dict.fromkeys(sizes, "Int64"))
+
+    def summary(self) -> Summary:
+        """Text in a terminal, and a table in a notebook."""
+        line = f"Two-sided tests at {100 * self.alpha:g}%, with 95% Monte Carlo intervals."
+        remarks = []
+        for row in self.sample_size().itertuples() if self.target else ():
+            ends = [f"{n:,}" if pd.notna(n) else "beyond those tried" for n in row[4:6]]
+            size = row.note or f"{row.n_children:,} ({ends[0]} to {ends[1]})"
+            remarks.append(
+                f"Children for {100 * self.target:g}% power, with {row.visits} visits and an "  # type: ignore[operator]
+                f"effect of {row.effect:g}: {size}."
+            )
+        remarks += failure_remarks(self.replicates)
+        shown = self.table.set_index(list(_Point._fields))
+        return Summary.of(f"Power to detect {self.term}", [line], shown, remarks)
+
+
+def _probability(name: str, value: Any) -> float:
+    if not (isinstance(value, int | float) and 0 < value < 1):
+        raise JaxgrowthError(f"{name} is between 0 and 1, not {value!r}.")
+    return value
+
+
+def _curves(table: pd.DataFrame) -> list[tuple[Any, pd.DataFrame]]:
+    """Without the sizes at which most analyses fail, since those cannot be recommended."""
+    return [(key, rows[rows["used"] > rows["failed"]]) for key, rows in table.groupby(CURVE)]
+
+
+def _smoothed(curve: pd.DataFrame, column: str) -> np.ndarray:
+    return isotonic_regression(curve[column].to_numpy(), weights=curve["used"].to_numpy(float)).x
+
+
+def _crossing(curve: pd.DataFrame, column: str, target: float) -> float:
+    """A Wald test's power is a straight line, as a probit against the root of the size."""
+    shares = _smoothed(curve, column) if len(curve) else np.zeros(0)
+    above = int(np.searchsorted(shares, target))
+    if not 0 < above < len(shares):
+        return np.nan
+    pair = curve.iloc[above - 1 : above + 1]
+    edge = 0.5 / (pair["used"].to_numpy() + 1)
+    probits = ndtri(np.clip(shares[above - 1 : above + 1], edge, 1 - edge))
+    return np.ceil(np.interp(ndtri(target), probits, np.sqrt(pair["n_children"])) ** 2 - 1e-9)
+
+
+def _next_sizes(curve: pd.DataFrame, target: float, alpha: float) -> list[float]:
+    """Sizes on each side of the present best guess, unless those tried are close enough."""
+    sizes, shares = curve["n_children"].to_numpy(), _smoothed(curve, "power")
+    guess = _crossing(curve, "power", target)
+    if np.isnan(guess):
+        end, critical = (0 if shares[0] >= target else -1), -ndtri(alpha / 2)
+        strength = max(ndtri(min(shares[end], 1 - 1e-9)) + critical, 1e-3)
+        ratio = ((ndtri(target) + critical) / strength) ** 2
+        if not 1 / _WIDEST_STEP < ratio < _WIDEST_STEP:
+            return [sizes[end] * np.clip(ratio, 1 / _WIDEST_STEP, _WIDEST_STEP)]
+        guess = sizes[end] * ratio
+    sides = {0.78: (guess / _NARROW, 0.85 * guess), 1.28: (1.18 * guess, _NARROW * guess)}
+    return [guess * k for k, (a, b) in sides.items() if not ((a <= sizes) & (sizes <= b)).any()]
+
+
+def _listed(name: str, values: Any, default: Any) -> list[Any]:
+    listed = list(dict.fromkeys(np.atleast_1d(default if values is None else values).tolist()))
+    if not listed or not all(isinstance(x, int | float) and np.isfinite(x) for x in listed):
+        raise JaxgrowthError(f"{name} lists numbers, unlike {values!r}.")
+    return listed
+
+
+def _tested(rows: pd.DataFrame, points: Mapping[str, _Point], term: str) -> pd.DataFrame:
+    """A row for each replicate. One that has no test of `term` has failed."""
+    terms = [name for name in rows["term"].unique() if name]
+    if not terms:
+        raise JaxgrowthError(f"Every analysis failed. The first: {rows['failure'].iloc[0]}")
+    if term not in terms:
+        raise ModelError(unknown("tested term", term, terms))
+    keys = ["scenario", "method", "replicate"]
+    own = rows[rows["term"] == term].drop(columns="failure")
+    own = rows.drop_duplicates(keys)[[*keys, "failure"]].merge(own, how="left", on=keys)
+    if own["p"].isna().all():
+        raise ModelError(f"The method gives no p-value for {term}. An SD, for one, has no test.")
+    failure = own.pop("failure")
+    own["failure"] = failure.mask((failure == "") & own["p"].isna(), _NO_TEST)
+    where = pd.DataFrame([points[name] for name in own["scenario"]])
+    return where.join(own.assign(term=term))
+
+
+def power(
+    source: Model | Estimate,
+    design: Design | Cohort | None = None,
+    params: Mapping[str, float] | None = None,
+    *,
+    term: str,
+    n_children: int | Sequence[int] | None = None,
+    visits: int | Sequence[int] | None = None,
+    effects: float | Sequence[float] | None = None,
+    method: Any = None,
+    test: str | None = None,
+    target: float | None = 0.8,
+    max_children: int = 10_000,
+    alpha: float = 0.05,
+    replicates: int = 1000,
+    seed: int = 0,
+    checkpoint: PathLike | None = None,
+    client: Any = None,
+    batch_size: int | None = None,
+    device: str = "auto",
+    progress: Progress = True,
+) -> Power:
+    """The chance of detecting the parameter `term`, in cohorts made as by `simulate`.
+
+    Every combination is tried of `n_children`, of `visits` (numbers of evenly spaced visits over
+    the design's ages) and of `effects` (values of `term`). Without `n_children`, sizes up to
+    `max_children` are searched from the design's own for the one that reaches `target`.
+    `method` is one of `study`'s, and `test` is its name for the term, if that differs.
+    The other options are as in `study`.
+    """
+    _probability("alpha", alpha)
+    if target is not None and _probability("target", target) <= alpha:
+        raise JaxgrowthError(f"The target power must be above alpha, which is {alpha:g}.")
+    require_count("max_children", max_children)
+    own = {} if params is None else dict(params)
+    if effects is not None:
+        own[term] = _listed("effects", effects, None)[0]
+    base = Scenario(source, design, own).job(None if method is None else [method], device)
+    plan = base.simulator.design
+    truth = base.simulator.draw(seed, 0)[1]
+    if term not in truth:
+        raise ModelError(unknown("parameter", term, truth))
+    if len(base.simulator.populations) > 1 and term not in own:
+        truth[term] = base.simulator.mean_value(term)
+
+    def job(point: _Point) -> Job:
+        spaced = plan if visits is None else plan.with_visits(point.visits)
+        values = own if effects is None else own | {term: point.effect}
+        sized = replace(spaced, n_children=point.n_children)
+        return replace(base, simulator=replace(base.simulator, design=sized, params=values))
+
+    runner = Runner(
+        lambda: [base.definition(), term, visits is None, effects is None],
+        replicates=replicates,
+        seed=seed,
+        level=1 - alpha,
+        checkpoint=checkpoint,
+        client=client,
+        batch_size=batch_size,
+        progress=progress,
+    )
+
+    def at(points: Sequence[_Point]) -> Power:
+        named = {str(point): point for point in sorted(points)}
+        jobs = {name: job(point) for name, point in named.items()}
+        _require_test(next(iter(jobs.values())), seed, test or term)
+        return Power(_tested(runner.run(jobs), named, test or term), term, alpha, target)
+
+    grid = product(
+        _listed("visits", visits, round(plan.planned_visits / plan.n_children)),
+        map(float, _listed("effects", effects, truth[term])),
+        _listed("n_children", n_children, plan.n_children),
+    )
+    points = [_Point(*values) for values in grid]
+    result = at(points)
+    for _ in range(_SEARCH_ROUNDS if n_children is None else 0):
+        if not (more := _further_points(result, max_children) - set(points)):
+            break
+        points += more
+        result = at(points)
+    return result
+
+
+def _require_test(job: Job, seed: int, term: str) -> None:
+    """Try one replicate, so that a misspelt term does not wait for all the others."""
+    answer = job.run(seed, _CONFIDENCE, [0])[0][0].answer
+    if answer.terms and term not in answer.terms and term != "measurement_sd":
+        raise ModelError(f"{unknown('term to test', term, answer.terms)} Name it with `test`.")
+
+
+def _further_points(result: Power, max_children: int) -> set[_Point]:
+    points = set()
+    for (visits, effect), curve in _curves(result.table):
+        if result.target and effect and len(curve):
+            for size in _next_sizes(curve, result.target, result.alpha):
+                even = max(2 * round(size / 2), _FEWEST_CHILDREN)
+                count = min(even, max_children, MAX_ROWS // int(visits))
+                points.add(_Point(int(visits), float(effect), count))
+    return points

@@ -1,0 +1,196 @@
+"""Simulation studies: scenarios by methods by replicates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from jaxgrowth.analyses.design import Design
+from jaxgrowth.analyses.methods import Analysis, Method, VelocityMethod
+from jaxgrowth.analyses.performance import MEASURES, failure_remarks, failures, performance
+from jaxgrowth.analyses.replicates import Job, Progress, Runner
+from jaxgrowth.analyses.simulation import Simulator
+from jaxgrowth.analyses.velocity import METRICS
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.errors import JaxgrowthError, listing, require_choice
+from jaxgrowth.files import PathLike
+from jaxgrowth.inference.estimate import Estimate
+from jaxgrowth.inference.likelihood import resolve
+from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.summary import Summary
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.sde import SDE
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """A way to make data: the first three arguments of `simulate`."""
+
+    source: Model | Estimate
+    design: Design | Cohort | None = None
+    params: Mapping[str, float] | None = None
+    _: KW_ONLY
+    truth: Mapping[str, float] = field(default_factory=dict)
+    """True values by term, for those that are not parameters of `source` under the same label."""
+
+    def job(self, methods: Any, device: str) -> Job:
+        """With `methods` in any form that `study` takes."""
+        simulator = Simulator.of(self.source, self.design, self.params, device)
+        design = simulator.design
+        if methods is None:
+            methods = {"own model": self._own_method(simulator)}
+        analyses = {name: _analysis(item, design) for name, item in _named(methods).items()}
+        if design.template:
+            read = [column for method in analyses.values() for column in method.columns()]
+            design = replace(design, keep=list(dict.fromkeys([*design.keep, *read])))
+        truth = {term: float(value) for term, value in self.truth.items()}
+        return Job(replace(simulator, design=design), analyses, truth)
+
+    def _own_method(self, simulator: Simulator) -> Method:
+        source, model = self.source, simulator.model
+        if isinstance(source, Fit):
+            return Method(model, integration=source.integration, reml=source.reml)
+        if isinstance(source, Model):
+            model = resolve(source, simulator.params)
+        inexact = isinstance(model, SDE) and "sigma2" in (model.random or ())
+        return Method(model, integration="laplace" if inexact else "quadrature")
+
+
+def _analysis(item: Any, design: Design) -> Analysis:
+    if not isinstance(item, str):
+        return item if isinstance(item, Analysis) else Method(item)
+    require_choice("velocity metric", item, METRICS)
+    return VelocityMethod(item, " + ".join(f"`{name}`" for name in design.groups) or "1")
+
+
+def _name(item: Any) -> str:
+    item = item.analysis if isinstance(item, Method) else item
+    if isinstance(item, Model):
+        return item.describe()
+    item = item.metric if isinstance(item, VelocityMethod) else item
+    return item if isinstance(item, str) else getattr(item, "__name__", type(item).__name__)
+
+
+def _named(methods: Any) -> dict[str, Any]:
+    if isinstance(methods, Mapping):
+        return _by_name("method", list(methods), list(methods.values()))
+    listed = list(methods) if isinstance(methods, list | tuple) else [methods]
+    return _by_name("method", [_name(item) for item in listed], listed)
+
+
+def _by_name(kind: str, names: Sequence[Any], items: Sequence[Any]) -> dict[str, Any]:
+    named = dict(zip(map(str, names), items))
+    if not named:
+        raise JaxgrowthError(f"A study needs at least one {kind}.")
+    if len(named) < len(items):
+        raise JaxgrowthError(f"Two {kind}s share a name ({listing(names)}). Name them in a dict.")
+    return named
+
+
+def _scenarios(given: Any) -> dict[str, Scenario]:
+    if isinstance(given, list):
+        given = {f"scenario {k}": item for k, item in enumerate(given, 1)}
+    given = given if isinstance(given, Mapping) else {"scenario": given}
+    made = [
+        s if isinstance(s, Scenario) else Scenario(*s) if isinstance(s, tuple) else Scenario(s)
+        for s in given.values()
+    ]
+    return _by_name("scenario", list(given), made)
+
+
+class Simulated:
+    """A result that shows as its summary, and whose failures can be listed."""
+
+    replicates: pd.DataFrame
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """The number of failed replicates, by scenario, method and reason."""
+        return failures(self.replicates)
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study(Simulated):
+    """What `study` found."""
+
+    replicates: pd.DataFrame
+    """A row for each scenario, method, replicate and term, with the `failure` if there was one."""
+    level: float
+    seed: int
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """By scenario, method and term: each measure, and its Monte Carlo error as `*_mcse`."""
+        return performance(self.replicates, self.level)
+
+    def summary(self) -> Summary:
+        """Text in a terminal, and a table in a notebook."""
+        table, count = self.table, self.replicates["replicate"].max() + 1
+        shown = table[["failed", "truth"]].copy()
+        for name in MEASURES:
+            shown[name] = list(map(_with_error, table[name], table[f"{name}_mcse"]))
+        constant = [key for key in ("scenario", "method") if len(table.index.unique(key)) == 1]
+        lines = [
+            f"{count:,} replicates from seed {self.seed}; {100 * self.level:g}% intervals, and "
+            f"tests at {100 * (1 - self.level):g}%. Monte Carlo errors are in brackets."
+        ]
+        remarks = failure_remarks(self.replicates)
+        if table["truth"][table["used"] > 0].isna().any():
+            remarks.append("Bias, RMSE and coverage need a term's true value: Scenario(truth=...).")
+        return Summary.of("Simulation study", lines, shown.droplevel(constant), remarks)
+
+
+def _with_error(value: float, error: float) -> str:
+    """To the second digit of the error."""
+    if not (0 < error < float("inf")):
+        return "" if pd.isna(value) else f"{value:.3g}"
+    digits = min(max(1 - int(f"{error:e}".partition("e")[2]), 0), 8)
+    return f"{value:.{digits}f} ({error:.{digits}f})"
+
+
+def study(
+    scenarios: Any,
+    methods: Any = None,
+    *,
+    replicates: int = 1000,
+    seed: int = 0,
+    level: float = 0.95,
+    checkpoint: PathLike | None = None,
+    client: Any = None,
+    batch_size: int | None = None,
+    device: str = "auto",
+    progress: Progress = True,
+) -> Study:
+    """Apply every method to every replicate of every scenario.
+
+    `scenarios` is a Scenario, a Fit or a Posterior, or a dict of them by name. `methods` is a
+    model, a `Method`, a velocity metric's name, a `VelocityMethod` or a function of a Cohort, or a
+    list or dict of them. By default each scenario's own model is fitted.
+
+    Results go to the file `checkpoint` as they come, and the same call then resumes from it, with
+    more `replicates` if wished. `client` is a dask.distributed Client. Neither these nor
+    `batch_size` change any result. `progress` may be a function of `(done, total)`.
+    """
+    runner = Runner(
+        lambda: {name: job.definition() for name, job in jobs.items()},
+        replicates=replicates,
+        seed=seed,
+        level=level,
+        checkpoint=checkpoint,
+        client=client,
+        batch_size=batch_size,
+        progress=progress,
+    )
+    jobs = {name: scenario.job(methods, device) for name, scenario in _scenarios(scenarios).items()}
+    return Study(runner.run(jobs), level, seed)

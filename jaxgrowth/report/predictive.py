@@ -1,0 +1,31 @@
+"""The report's section on the predictive check."""
+
+from jaxgrowth.analyses.predictive import predictive_check
+from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.inference.estimate import Estimate
+from jaxgrowth.plot.studies import predictive_bands
+from jaxgrowth.report import page
+
+_TITLE = "Predictive check"
+_REPLICATES = 200
+_FEWEST_REPLICATES = 40
+_SIMULATED_VISITS = 50_000_000  # a large cohort's bands are narrow, so fewer replicates will do
+
+
+def predictive_section(estimate: Estimate, by: str | None = None) -> page.Section:
+    """The fitted cohort beside simulations of it, or why there can be none."""
+    try:
+        affordable = _SIMULATED_VISITS // estimate.data.cohort.n_visits
+        replicates = min(max(affordable, _FEWEST_REPLICATES), _REPLICATES)
+        check = predictive_check(estimate, by=by, replicates=replicates)
+        figure = predictive_bands(check)
+    except JaxgrowthError as error:
+        return page.Section(_TITLE, [page.Alert(f"There is no predictive check. {error}")])
+    summary = check.summary()
+    caption = (
+        "Observed percentiles, prevalence and incidence by age, over the bands of cohorts that "
+        "were simulated from the model on the same visits. Diamonds lie outside their band."
+    )
+    counts = page.table(summary.table, "Bins of age in which the data lie below or above the band.")
+    items = [*summary.lines, page.picture(figure, caption), counts, *summary.remarks]
+    return page.Section(_TITLE, items)

@@ -1,0 +1,115 @@
+import io
+import json
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import jaxgrowth as jg
+from jaxgrowth.cli import app
+
+ARM = "arm[T.treated]"
+PARAMS = {"Intercept": -1, ARM: 0.5, "sd(Intercept)": 0.8, "residual_sd": 0.6}
+DESIGN = jg.Design(
+    40, range(0, 13, 3), "months", groups={"arm": ["control", "treated"]}, missed=0.1
+)
+PLAN = """
+seed = 3
+
+[model]
+fixed = "arm"
+random = "1"
+
+[params]
+Intercept = -1
+"arm[T.treated]" = 0.5
+"sd(Intercept)" = 0.8
+residual_sd = 0.6
+
+[design]
+n_children = 40
+ages = "0:12:3"
+age_unit = "months"
+groups = { arm = { control = 1, treated = 1 } }
+missed = 0.1
+
+[power]
+term = "arm[T.treated]"
+sizes = [40, 200]
+replicates = 6
+"""
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def simulated(*arguments):
+    result = run("simulate", *arguments)
+    assert result.exit_code == 0, result.output
+    return pd.read_csv(io.StringIO(result.stdout))
+
+
+@pytest.fixture
+def plan(tmp_path):
+    (tmp_path / "plan.toml").write_text(PLAN)
+    return tmp_path / "plan.toml"
+
+
+def test_simulate_defaults_to_the_two_site_example():
+    frame = simulated("--n-children", 12, "--seed", 2)
+    assert frame["zwfl"].to_numpy() == pytest.approx(jg.datasets.two_site(12, 2).values)
+
+
+def test_options_and_a_plan_give_the_librarys_cohort(plan):
+    expected = jg.simulate(jg.LMM("arm"), DESIGN, PARAMS, seed=3).values
+    options = "--fixed arm --random 1 --n-children 40 --ages 0,3:12:3 --age-unit months --seed 3"
+    options += " --groups arm=control,treated --missed 0.1"
+    params = [f"--params={label}={value}" for label, value in PARAMS.items()]
+    assert simulated(*options.split(), *params)["z"].to_numpy() == pytest.approx(expected)
+    assert simulated(plan)["z"].to_numpy() == pytest.approx(expected)
+    assert simulated(plan, "--n-children", 8)["id"].max() == 8
+
+
+def test_a_typed_parameter_changes_only_that_one_of_a_plans(plan):
+    moved = simulated(plan, "--params", "Intercept=9")["z"] - simulated(plan)["z"]
+    assert moved.to_numpy() == pytest.approx(10)
+
+
+def test_simulate_takes_a_saved_fit(tmp_path):
+    fit = jg.fit(jg.LMM("arm"), jg.simulate(jg.LMM("arm"), DESIGN, PARAMS))
+    fit.save(tmp_path / "fit.json")
+    design = "--n-children 40 --ages 0:12:3 --age-unit months --groups arm=control,treated"
+    frame = simulated("--fit", tmp_path / "fit.json", *design.split(), "--missed", 0.1)
+    assert frame["z"].to_numpy() == pytest.approx(jg.simulate(fit, DESIGN).values)
+
+
+def test_power_gives_the_librarys_table(plan, tmp_path):
+    result = run("power", plan, "--json", "-o", tmp_path / "t.csv", "--plot", tmp_path / "p.svg")
+    assert result.exit_code == 0, result.output
+    options = {"term": ARM, "n_children": [40, 200], "replicates": 6, "seed": 3}
+    expected = jg.power(jg.LMM("arm"), DESIGN, PARAMS, **options).table
+    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(result.stdout)["power"]), expected)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "t.csv"), expected)
+    assert "<svg" in (tmp_path / "p.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("missed =", "mised =", "'missed'?"),
+        ("missed = 0.1", 'missed = "some"', "valid"),
+        ("n_children = 40", "n_children = 40.5", "valid"),
+        ("seed = 3", "seed 3", "TOML"),
+        ("seed = 3", 'output = "x.csv"', "--output"),
+        ("seed = 3", "missed = 0.2", "twice"),
+        ('"0:12:3"', '"0:12"', "takes a range"),
+        ('age_unit = "months"', "", "needs --age-unit"),
+        ('"arm"', "\"__import__('os')\"", "formula function"),
+    ],
+)
+def test_a_bad_plan_is_refused_without_a_traceback(plan, old, new, message):
+    plan.write_text(PLAN.replace(old, new))
+    result = run("simulate", plan)
+    assert isinstance(result.exception, SystemExit)
+    assert message in result.stderr
