@@ -1,0 +1,178 @@
+"""Running the search: one set of rows for every model, and the fits spread over the cores."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+import pandas as pd
+
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.blocks import CPU_WIDTH
+from jaxgrowth.engine.runtime import find_devices, n_cores, spread
+from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_choice
+from jaxgrowth.inference.comparison import criteria, criteria_table
+from jaxgrowth.inference.contrasts import wald_test
+from jaxgrowth.inference.fitting import fit
+from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.search.families import Candidate, Family, LMMs, SDEs, quoted
+from jaxgrowth.inference.search.procedure import Procedure, Trial
+from jaxgrowth.inference.search.result import Search
+from jaxgrowth.models.polynomial import PolynomialSDE
+from jaxgrowth.models.specification import bind
+from jaxgrowth.progress import listening, report
+
+_PAPER_DEGREES = {"sde": 3, "lmm": 4}
+_MEASUREMENT = {"auto": ("none", "measurement"), False: ("none",), True: ("measurement",)}
+
+
+def search(
+    cohort: Cohort,
+    *,
+    covariates: str | Sequence[str] = (),
+    families: str | Sequence[str] = ("sde", "lmm"),
+    criterion: str = "bic",
+    max_degree: int | None = None,
+    trim: float = 0.1,
+    first_visit: str = "model",
+    measurement_error: bool | str = "auto",
+    residuals: str | Sequence[str] = ("ar1", "independent"),
+    time_scale: float = 365.25,
+    device: str = "auto",
+) -> Search:
+    """Search the polynomial SDEs and LMMs by the procedure of Lewis et al., and rank them.
+
+    In each family it raises the polynomial's order (to `max_degree`, or to 3 for SDEs and 4 for
+    LMMs), adds random effects, tries the other kinds of error, puts the `covariates` on every
+    term, trims those with p > `trim`, and tries a diagonal and an unstructured covariance.
+    `criterion`, "bic" or "aic", decides each step.
+
+    `covariates` are columns that describe a child. Every model gets the same rows and the same
+    `first_visit`. `measurement_error` is for the SDEs, and `residuals` for the LMMs.
+    """
+    require_choice("criterion", criterion, ["bic", "aic"])
+    require_choice("first_visit", first_visit, ["model", "condition"])
+    require_choice("measurement_error", measurement_error, _MEASUREMENT)
+    if not 0 <= trim <= 1:
+        raise JaxgrowthError(f"trim is a p-value from 0 to 1, not {trim!r}.")
+    find_devices(device)
+    columns = _listed(covariates)
+    errors = {
+        "sde": _MEASUREMENT[measurement_error],
+        "lmm": _chosen("residual", residuals, ["ar1", "independent", "car1"]),
+    }
+    searched: dict[str, Family] = {}
+    for name in _chosen("family", families, list(_PAPER_DEGREES)):
+        degree = _PAPER_DEGREES[name] if max_degree is None else PolynomialSDE(max_degree).degree
+        kind = SDEs if name == "sde" else LMMs
+        searched[name] = kind(degree, errors[name], columns, first_visit, time_scale)
+    cohort, audit = _common_rows(cohort, columns, first_visit, time_scale)
+    trials, fits = _run(searched, cohort, criterion, trim, device)
+    for why, count in audit["reason"].value_counts().items():
+        note = f"The search left out {count:,} rows: {why}."
+        fits = {name: found.noting(note) for name, found in fits.items()}
+    models = dict(enumerate((trial.model for trial in trials.values()), 1))
+    return Search(_table(searched, trials, criterion), models, fits, criterion, cohort, audit)
+
+
+def _listed(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names or ()))
+
+
+def _chosen(option: str, names: str | Sequence[str], choices: list[str]) -> tuple[str, ...]:
+    for name in _listed(names) or [""]:
+        require_choice(option, name, choices)
+    return _listed(names)
+
+
+def _common_rows(
+    cohort: Cohort, columns: Sequence[str], first_visit: str, time_scale: float
+) -> tuple[Cohort, pd.DataFrame]:
+    """The visits that the largest model can use, with each child's covariates on all of them."""
+    if not isinstance(cohort, Cohort):
+        raise DataError(f"Expected a Cohort from read_cohort, but got {type(cohort).__name__}.")
+    for name in columns:
+        values, changing = cohort.per_child(name)
+        if len(changing):
+            raise DataError(
+                f"A search takes covariates that describe a child, but {name!r} changes within "
+                f"{len(changing):,} children ({listing(cohort.ids[changing[:3]])})."
+            )
+        filled = values.iloc[cohort.child].set_axis(cohort.visits.index)
+        cohort = replace(cohort, visits=cohort.visits.assign(**{name: filled}))
+    covariates = {"a2": " + ".join(map(quoted, columns))} if columns else {}
+    model = PolynomialSDE(0, covariates=covariates, first_visit=first_visit, time_scale=time_scale)
+    bound = bind(model, cohort)
+    return bound.cohort, bound.audit
+
+
+def _try(
+    families: Mapping[str, Family], cohort: Cohort, device: str, request: tuple[Candidate, str]
+) -> tuple[Trial, Fit | None]:
+    candidate, step = request
+    family = families[candidate.family]
+    model = family.model(candidate)
+    try:
+        with listening(None):
+            found = fit(model, cohort, device=device)
+        terms = family.terms(candidate) if found.converged else []
+        p = {term: wald_test(found, family.coefficients(found, term)).p for term in terms}
+    except JaxgrowthError as error:
+        return Trial(step, model, str(error), {}, {}), None
+    return Trial(step, model, found.failure and f"{found.failure}.", criteria(found), p), found
+
+
+def _run(
+    families: Mapping[str, Family], cohort: Cohort, criterion: str, trim: float, device: str
+) -> tuple[dict[Candidate, Trial], dict[str, Fit]]:
+    """The families advance together. Only each one's best Fit is kept, since a Fit holds data."""
+    trials: dict[Candidate, Trial] = {}
+    fits: dict[str, Fit] = {}
+    attempt = partial(_try, families, cohort, device)
+    # A large cohort's own blocks fill the cores, and its fits would crowd the memory.
+    together = spread if cohort.n_children < 8 * CPU_WIDTH * n_cores() else map
+
+    def unfitted(family: Family) -> Iterator[list[tuple[Candidate, str]]]:
+        for step, candidates in Procedure(family, trials, criterion, trim).run():
+            if new := [(c, step) for c in candidates if c not in trials]:
+                yield new
+
+    for batches in zip_longest(*map(unfitted, families.values()), fillvalue=[]):
+        requests = [request for batch in batches for request in batch]
+        steps = listing(dict.fromkeys(f"{c.family.upper()} {step}" for c, step in requests))
+        report(f"Searching, after {len(trials)} models: {steps}")
+        for (candidate, _), (trial, found) in zip(requests, together(attempt, requests)):
+            trials[candidate], rival = trial, fits.get(candidate.family)
+            if found is None or trial.failure:
+                continue
+            if rival is None or getattr(found, criterion) < getattr(rival, criterion):
+                fits[candidate.family] = found
+    return trials, fits
+
+
+def _describe(family: Family, candidate: Candidate, trial: Trial) -> dict[str, Any]:
+    by_covariate: dict[str, list[str]] = {}
+    for part, name in family.terms(candidate):
+        by_covariate.setdefault(name, []).append(family.label(part))
+    unstructured = candidate.correlated and len(candidate.random) > 1
+    return {
+        "family": family.name,
+        "step": trial.step,
+        "degree": candidate.degree,
+        "random": " ".join(family.effects(candidate)),
+        "covariance": "unstructured" if unstructured else "diagonal",
+        "errors": candidate.errors,
+        "covariates": "; ".join(f"{name}: {' '.join(on)}" for name, on in by_covariate.items()),
+    }
+
+
+def _table(
+    families: Mapping[str, Family], trials: Mapping[Candidate, Trial], criterion: str
+) -> pd.DataFrame:
+    described = pd.DataFrame([_describe(families[c.family], c, t) for c, t in trials.items()])
+    table = described.join(criteria_table(trial.figures for trial in trials.values()))
+    table["converged"] = [not trial.failure for trial in trials.values()]
+    table["status"] = [trial.failure or "converged" for trial in trials.values()]
+    table.index = pd.RangeIndex(1, len(table) + 1, name="model")
+    return table.sort_values(criterion, kind="stable")

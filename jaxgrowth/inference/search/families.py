@@ -1,0 +1,151 @@
+"""The two families in common terms, so that one procedure searches both."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from jaxgrowth.inference.result import Fit
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.lmm import LMM
+from jaxgrowth.models.polynomial import PolynomialSDE
+
+Part = int | str
+"""A power of age, or the name of another parameter."""
+Term = tuple[Part, str]
+"""A covariate on a part of the model."""
+
+
+class Candidate(NamedTuple):
+    family: str
+    degree: int
+    errors: str
+    random: frozenset[Part] = frozenset([0])
+    terms: frozenset[Term] = frozenset()
+    correlated: bool = False
+
+    def to_degree(self, degree: int) -> "Candidate":
+        """With the effects and covariates of higher powers removed."""
+        gone = set(range(degree + 1, self.degree + 1))
+        terms = frozenset(term for term in self.terms if term[0] not in gone)
+        return self._replace(degree=degree, random=self.random - gone, terms=terms)
+
+    @property
+    def random_degree(self) -> int:
+        return max(part for part in self.random if isinstance(part, int))
+
+    def to_random_degree(self, degree: int) -> "Candidate":
+        """With effects on every power up to `degree`, and a mean that has those powers."""
+        named = {part for part in self.random if isinstance(part, str)}
+        random = frozenset([*named, *range(degree + 1)])
+        return self._replace(degree=max(self.degree, degree), random=random)
+
+
+def quoted(column: str) -> str:
+    return f"`{column}`"
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    max_degree: int
+    errors: tuple[str, ...]
+    """The kinds of error to try. The search starts with the first."""
+    covariates: tuple[str, ...]
+    first_visit: str
+    time_scale: float
+
+    name: ClassVar[str]
+    correlated: ClassVar[bool]
+    """The covariance with which the search starts."""
+    nonlinear: ClassVar[tuple[str, ...]] = ()
+    """The parameters besides the polynomial's that may have an effect."""
+
+    def parts(self, degree: int) -> list[Part]:
+        """What a covariate may act on."""
+        return [*range(degree + 1), *self.nonlinear]
+
+    def effects(self, candidate: Candidate) -> list[str]:
+        parts = self.parts(candidate.degree)
+        return [self.label(part) for part in parts if part in candidate.random]
+
+    def terms(self, candidate: Candidate) -> list[Term]:
+        """In a fixed order."""
+        every = ((part, name) for part in self.parts(candidate.degree) for name in self.covariates)
+        return [term for term in every if term in candidate.terms]
+
+    @abstractmethod
+    def label(self, part: Part) -> str:
+        """The parameter's name in a fit."""
+
+    @abstractmethod
+    def model(self, candidate: Candidate) -> Model:
+        """The model to fit."""
+
+    @abstractmethod
+    def coefficients(self, fit: Fit, term: Term) -> list[str]:
+        """The labels behind a term: one for each level of its covariate but the reference."""
+
+
+def _written(column: str) -> str:
+    return column if re.fullmatch(r"[A-Za-z_]\w*", column) else quoted(column)
+
+
+class SDEs(Family):
+    name, correlated, nonlinear = "sde", False, ("log_sigma", "a1")
+
+    def parts(self, degree: int) -> list[Part]:
+        return ["a1", *range(degree + 1), "log_sigma", *["start"] * (self.first_visit == "model")]
+
+    def label(self, part: Part) -> str:
+        return part if isinstance(part, str) else f"a{part + 2}"
+
+    def model(self, candidate: Candidate) -> Model:
+        covariates: dict[str, list[str]] = {}
+        for part, name in self.terms(candidate):
+            covariates.setdefault(self.label(part), []).append(_written(name))
+        if covariates and self.first_visit == "model":
+            covariates.setdefault("start", ["1"])  # it would otherwise take every covariate
+        return PolynomialSDE(
+            candidate.degree,
+            covariates={label: " + ".join(names) for label, names in covariates.items()},
+            random=self.effects(candidate),
+            correlated=candidate.correlated and len(candidate.random) > 1,
+            measurement_error=candidate.errors == "measurement",
+            first_visit=self.first_visit,
+            time_scale=self.time_scale,
+        )
+
+    def coefficients(self, fit: Fit, term: Term) -> list[str]:
+        assert isinstance(fit.model, PolynomialSDE)
+        label = self.label(term[0])
+        known = fit.spec.encodings[fit.model.covariates[label]]
+        return [f"{label}:{c}" for c, reads in zip(known.columns, known.reads) if term[1] in reads]
+
+
+class LMMs(Family):
+    name, correlated = "lmm", True
+
+    def label(self, part: Part) -> str:
+        return {0: "1", 1: "t"}.get(int(part), f"I(t**{part})")
+
+    def model(self, candidate: Candidate) -> Model:
+        fixed = [self.label(power) for power in range(1, candidate.degree + 1)]
+        for power, name in self.terms(candidate):
+            fixed.append(f"{self.label(power)}:{_written(name)}" if power else _written(name))
+        return LMM(
+            " + ".join(fixed) or "1",
+            " + ".join(self.effects(candidate)),
+            correlated=candidate.correlated or len(candidate.random) == 1,
+            residual=candidate.errors,
+            first_visit=self.first_visit,
+            time_scale=self.time_scale,
+        )
+
+    def coefficients(self, fit: Fit, term: Term) -> list[str]:
+        known, (power, name) = fit.spec.encodings["fixed"], term
+        reading, prefix = ({"t", name}, f"{self.label(power)}:") if power else ({name}, "")
+        return [
+            column
+            for column, reads in zip(known.columns, known.reads)
+            if set(reads) == reading and column.replace(" ", "").startswith(prefix)
+        ]

@@ -1,0 +1,87 @@
+"""What a search found."""
+
+import html
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.errors import JaxgrowthError, listing, require_choice
+from jaxgrowth.inference.result import Fit
+from jaxgrowth.models.base import Model
+
+_SHOWN = ["family", "degree", "random", "covariance", "errors", "covariates", "n_params"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Search:
+    table: pd.DataFrame
+    """Every model tried, best first and failures last. The index is the order of trying."""
+    models: Mapping[int, Model]
+    """By the table's index. `fit(models[k], cohort)` repeats a row."""
+    fits: Mapping[str, Fit]
+    """The best fit of each family in which one converged."""
+    criterion: str
+    cohort: Cohort
+    """The visits that every model was given."""
+    audit: pd.DataFrame
+    """The rows that were left out of all of them."""
+
+    @property
+    def best(self) -> Fit:
+        """The best fit of all."""
+        return self.best_of(self.table["family"].iloc[0])
+
+    def best_of(self, family: str) -> Fit:
+        """The best "sde" or "lmm"."""
+        require_choice("family", family, self.table["family"].unique())
+        if family not in self.fits:
+            reasons = self.table.loc[self.table["family"] == family, "status"].unique()
+            raise JaxgrowthError(f"No {family.upper()} could be fitted: {listing(reasons, 2)}")
+        return self.fits[family]
+
+    def to_dict(self) -> dict[str, Any]:
+        """In plain types, ready for `json.dumps`."""
+        rows = self.table.reset_index().to_json(orient="records", double_precision=15)
+        models = json.loads(rows)
+        return {
+            "criterion": self.criterion,
+            "best": models[0] if self.fits else None,
+            "models": models,
+            "n_children": self.cohort.n_children,
+            "n_visits": self.cohort.n_visits,
+            "left_out": self.audit["reason"].value_counts().to_dict(),
+        }
+
+    def _parts(self) -> tuple[str, pd.DataFrame, list[str]]:
+        table, name = self.table, self.criterion
+        first_visit = next(iter(self.models.values())).first_visit
+        heading = (
+            f"{len(table)} models by {name.upper()}, on {self.cohort.n_children:,} children and "
+            f"{self.cohort.n_visits:,} visits, with first_visit={first_visit!r}."
+        )
+        shown = table[[*_SHOWN, name, f"delta_{name}"]].astype({"n_params": float})
+        remarks = [
+            f"Best {family.upper()}: model {rows.index[0]}, {name.upper()} {rows[name].min():.1f}."
+            for family, rows in table[table["converged"]].groupby("family", sort=False)
+        ]
+        failures = table.loc[~table["converged"], "status"]
+        remarks += [f"Model {k} failed: {why}" for k, why in failures.items()]
+        left_out = self.audit["reason"].value_counts()
+        remarks += [f"Left out {count:,} rows: {why}." for why, count in left_out.items()]
+        digits = {"n_params": 0, name: 1, f"delta_{name}": 1}
+        for column, places in digits.items():
+            shown[column] = shown[column].map(f"{{:.{places}f}}".format, na_action="ignore")
+        return heading, shown.fillna(""), remarks
+
+    def __repr__(self) -> str:
+        heading, table, remarks = self._parts()
+        return "\n".join([heading, "", table.rename_axis(None).to_string(), "", *remarks])
+
+    def _repr_html_(self) -> str:
+        heading, table, remarks = self._parts()
+        below = "<br>".join(map(html.escape, remarks))
+        return f"<p>{html.escape(heading)}</p>{table.to_html(border=0)}<p>{below}</p>"
