@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import reduce
+from math import isfinite
 from numbers import Integral, Real
 from typing import Any
 
@@ -28,7 +29,7 @@ def _require_between(name: str, value: Any, low: float, high: float = np.inf) ->
 
 
 def _normal(name: str, pair: Any) -> tuple[float, float]:
-    if np.shape(pair) != (2,) or not all(isinstance(x, Real) and np.isfinite(x) for x in pair):
+    if np.shape(pair) != (2,) or not all(isinstance(x, Real) and isfinite(x) for x in pair):
         raise JaxgrowthError(f"{name} is a mean and an SD, as in (0, 1.2), not {pair!r}.")
     _require_between(f"The SD of {name}", pair[1], 0)
     return float(pair[0]), float(pair[1])
@@ -199,7 +200,7 @@ class Design:
                 codes = np.repeat(allocation[name][first : first + count], counts)
                 table[name] = pd.Categorical.from_codes(codes, list(levels))
             for name, rule in self.covariates.items():
-                drawn = rule(rng, count) if callable(rule) else rng.normal(*rule, count)
+                drawn = rule(rng, count) if callable(rule) else rng.normal(rule[0], rule[1], count)
                 table[name] = np.repeat(_one_each(name, drawn, count), counts)
             table[self.outcome] = table.pop(self.outcome)
             visits = pd.DataFrame(table, index, copy=False)

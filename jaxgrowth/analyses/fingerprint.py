@@ -1,6 +1,7 @@
 """A digest of a study's definition that is the same in another process."""
 
 import dataclasses
+import dis
 import hashlib
 import re
 import sys
@@ -97,5 +98,7 @@ def _code_parts(value: Any) -> list[Any]:
 
 
 def _names(code: CodeType) -> list[str]:
+    """The global variables that it reads."""
+    own = (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
     inner = (_names(item) for item in code.co_consts if isinstance(item, CodeType))
-    return [*code.co_names, *(name for names in inner for name in names)]
+    return [*own, *(name for names in inner for name in names)]

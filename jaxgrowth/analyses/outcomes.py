@@ -1,6 +1,6 @@
 """Drawing children's parameters and outcomes from a population, on a given schedule."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,7 +68,7 @@ class _Children:
         noise = parameters[self.layout.noise]
         return np.exp(noise) if self.layout.log_noise else np.sqrt(noise)
 
-    def error_sd(self, parameters: np.ndarray) -> np.ndarray:
+    def error_sd(self, parameters: Any) -> np.ndarray:
         return np.zeros(parameters.shape[1]) + self.layout.measurement_sd(parameters)
 
     def first_visit(self, parameters: np.ndarray) -> _FirstVisit:

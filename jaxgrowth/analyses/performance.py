@@ -78,12 +78,12 @@ def _measures(group: pd.DataFrame, level: float) -> dict[str, float]:
         "model_se": _root_mean_square(se),
         "rmse": _root_mean_square(error),
         "coverage": _share(
-            (lower <= truth) & (truth <= upper), ~np.isnan([truth, lower, upper]).any(axis=0)
+            (lower <= truth) & (truth <= upper), ~(np.isnan(error) | np.isnan(upper - lower))
         ),
         "rejection": _share(p < 1 - level, ~np.isnan(p)),
     }
-    row = {"used": int(worked.sum()), "failed": int((~worked).sum())}
-    row |= {"truth": _mean(truth)[0], "mean": _mean(estimate)[0]}  # type: ignore[dict-item]
+    row: dict[str, float] = {"used": int(worked.sum()), "failed": int((~worked).sum())}
+    row |= {"truth": _mean(truth)[0], "mean": _mean(estimate)[0]}
     return row | {
         name + suffix: value
         for name, pair in measures.items()

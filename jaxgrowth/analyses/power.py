@@ -96,15 +96,18 @@ class Power(Simulated):
         line = f"Two-sided tests at {100 * self.alpha:g}%, with 95% Monte Carlo intervals."
         remarks = []
         for row in self.sample_size().itertuples() if self.target else ():
-            ends = [f"{n:,}" if pd.notna(n) else "beyond those tried" for n in row[4:6]]
-            size = row.note or f"{row.n_children:,} ({ends[0]} to {ends[1]})"
-            remarks.append(
-                f"Children for {100 * self.target:g}% power, with {row.visits} visits and an "  # type: ignore[operator]
-                f"effect of {row.effect:g}: {size}."
-            )
+            size = row.note or f"{row.n_children:,} ({_span(row.lower, row.upper)})"
+            case = f"{row.visits} visits and an effect of {row.effect:g}"
+            remarks.append(f"Children for {self.target:.0%} power, with {case}: {size}.")
         remarks += failure_remarks(self.replicates)
         shown = self.table.set_index(list(_Point._fields))
         return Summary.of(f"Power to detect {self.term}", [line], shown, remarks)
+
+
+def _span(lower: Any, upper: Any) -> str:
+    if pd.isna(upper):
+        return "too few replicates for limits" if pd.isna(lower) else f"at least {lower:,}"
+    return f"at most {upper:,}" if pd.isna(lower) else f"{lower:,} to {upper:,}"
 
 
 def _probability(name: str, value: Any) -> float:

@@ -113,9 +113,9 @@ class _Cells:
 def _edges(ages: np.ndarray, bins: int | Sequence[float] | None, n_groups: int) -> np.ndarray:
     if bins is None:
         bins = int(np.clip(len(ages) // (n_groups * _VISITS_A_BIN), 3, _MOST_BINS))
-    if not np.ndim(bins):
+    if isinstance(bins, int | float | np.integer):
         require_count("bins", bins)
-        shares = np.linspace(0, 1, min(int(bins), len(ages)) + 1)  # type: ignore[arg-type]
+        shares = np.linspace(0, 1, min(int(bins), len(ages)) + 1)
         lower = np.unique(np.quantile(ages, shares[:-1], method="higher"))
         return np.append(lower, ages.max())
     edges = np.asarray(bins, float)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
@@ -160,10 +160,10 @@ class Runner:
         wanted = _LEAST_BATCH if self.client else max(_LEAST_BATCH, 4 * n_cores())
         return max(min(wanted, _BATCH_VISITS // job.simulator.design.planned_visits), 1)
 
-    def _here(self, jobs: Mapping[str, Job], batches: list) -> Any:
+    def _here(self, jobs: Mapping[str, Job], batches: list) -> Generator:
         return ((batch, jobs[batch[0]].run(self.seed, self.level, batch[1])) for batch in batches)
 
-    def _away(self, jobs: Mapping[str, Job], batches: list) -> Iterator:
+    def _away(self, jobs: Mapping[str, Job], batches: list) -> Generator:
         from distributed import as_completed
 
         # As a task, unlike scattered data, a job is made again if its worker dies.

@@ -169,17 +169,17 @@ class Simulator:
     def _population(self, encoded: Encoded, rng: np.random.Generator) -> tuple[Population, float]:
         """With the model time of its entry."""
         if self.populations:
-            population = self.populations[rng.integers(len(self.populations))]
+            population = self.populations[int(rng.integers(len(self.populations)))]
             spec = population.spec
             if self.params:
                 population = _with_values(spec, _values(population) | dict(self.params))
             return population, float(spec.model_time(spec.age_range[0]))
-        population = self._memory.get("population")
-        if population is None or population.spec.encodings is not encoded.encodings:
+        kept = self._memory.get("population")
+        if kept is None or kept.spec.encodings is not encoded.encodings:
             outcome, unit = self.design.outcome, self.design.age_unit
             spec = Specification(self.model, encoded.encodings, outcome, unit, (0.0, np.inf))
-            population = self._memory["population"] = _with_values(spec, self.params)
-        return population, float(encoded.features[0].min())
+            kept = self._memory["population"] = _with_values(spec, self.params)
+        return kept, float(encoded.features[0].min())
 
 
 def _with_values(spec: Specification, values: Mapping[str, float]) -> Population:

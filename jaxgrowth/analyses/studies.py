@@ -140,6 +140,7 @@ class Study(Simulated):
         shown = table[["failed", "truth"]].copy()
         for name in MEASURES:
             shown[name] = list(map(_with_error, table[name], table[f"{name}_mcse"]))
+        shown = shown.drop(columns=[k for k in ["truth", *MEASURES] if table[k].isna().all()])
         constant = [key for key in ("scenario", "method") if len(table.index.unique(key)) == 1]
         lines = [
             f"{count:,} replicates from seed {self.seed}; {100 * self.level:g}% intervals, and "

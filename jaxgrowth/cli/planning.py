@@ -34,7 +34,9 @@ def _read_plan(context: typer.Context, path: Path | None) -> Path | None:
         plan = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise typer.BadParameter(f"{path} cannot be read as TOML: {error}") from None
-    options = {o.opts[0].lstrip("-"): o for o in context.command.params if o.name != "plan"}
+    options: dict[str, Any] = {
+        o.opts[0].lstrip("-"): o for o in context.command.params if o.name != "plan"
+    }
     sections = [plan.pop(name) for name in _SECTIONS if isinstance(plan.get(name), Mapping)]
     entries = [(k.replace("_", "-"), v) for part in (plan, *sections) for k, v in part.items()]
     plan = dict(entries)
@@ -51,7 +53,7 @@ def _read_plan(context: typer.Context, path: Path | None) -> Path | None:
                 continue
             raise typer.BadParameter(f"In {path}: {unknown('option', key, options)}")
         texts = _texts(value)
-        if option.type.name == "path":
+        if key in ("fit", "checkpoint"):
             texts = [str(path.parent / Path(text).expanduser()) for text in texts]
         context.default_map[str(option.name)] = texts if option.multiple else ",".join(texts)
     return path

@@ -1,7 +1,7 @@
 """Figures of power, of methods' performance, and of a predictive check."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,10 @@ def power_curves(result: "Power", *, x: str | None = None, ax: Axes | None = Non
         label = ", ".join(words[name].format(value) for name, value in zip(others, key))
         label += f" ({rows['failed'].sum():,} failed)" * bool(rows["failed"].any())
         reach = [rows["power"] - rows["lower"], rows["upper"] - rows["power"]]
-        look = style.line(k) | {"marker": style.MARKERS[k % len(style.MARKERS)], "markersize": 4}
+        look: dict[str, Any] = style.line(k) | {
+            "marker": style.MARKERS[k % len(style.MARKERS)],
+            "markersize": 4,
+        }
         ax.errorbar(rows[x], rows["power"], reach, label=label, capsize=2, **look)
     if result.target:
         style.reference_line(ax, result.target)
@@ -81,7 +84,10 @@ def performance(
         for k, (scenario, rows) in enumerate(scenarios):
             y = failed.index.get_indexer(pd.MultiIndex.from_frame(rows[["term", "method"]]))
             y = y + 0.7 * ((k + 0.5) / len(scenarios) - 0.5)
-            look = {"color": style.colour(k), "fmt": style.MARKERS[k % len(style.MARKERS)]}
+            look: dict[str, Any] = {
+                "color": style.colour(k),
+                "fmt": style.MARKERS[k % len(style.MARKERS)],
+            }
             reach = 1.96 * rows[f"{name}_mcse"]
             ax.errorbar(rows[name], y, xerr=reach, label=style.plain(scenario), ms=4, **look)
         if name in marks:

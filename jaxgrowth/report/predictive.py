@@ -27,5 +27,10 @@ def predictive_section(estimate: Estimate, by: str | None = None) -> page.Sectio
         "were simulated from the model on the same visits. Diamonds lie outside their band."
     )
     counts = page.table(summary.table, "Bins of age in which the data lie below or above the band.")
-    items = [*summary.lines, page.picture(figure, caption), counts, *summary.remarks]
+    items: list[page.Item] = [
+        *summary.lines,
+        page.picture(figure, caption),
+        counts,
+        *summary.remarks,
+    ]
     return page.Section(_TITLE, items)

@@ -6,8 +6,7 @@ import pytest
 from scipy import stats
 
 import jaxgrowth as jg
-from jaxgrowth.analyses.methods import Method, VelocityMethod
-from jaxgrowth.analyses.studies import Scenario
+from jaxgrowth import Method, Scenario, VelocityMethod
 from jaxgrowth.inference import batch
 
 ARM = "arm[T.treated]"
