@@ -243,6 +243,8 @@ class Posterior:
             .drop(columns=["median", "mcse", "ess_tail"])
             .dropna(axis=1, how="all")
         )
+        if "ess" in table:
+            table["ess"] = table["ess"].round().astype(int)
         made = f"{chains * draws:,} independent draws from the approximation."
         if run.method == "nuts":
             made = (

@@ -35,7 +35,7 @@ from jaxgrowth.progress import report, spinner
 
 PROBES = 16
 # The warm-up and the acceptance rate, for a posterior that is nearly normal and for any other.
-EASY, HARD = (150, 0.8), (500, 0.95)
+EASY, HARD = (150, 0.8), (300, 0.95)
 Stage = Callable[[str, int], Callable[[], None]]
 """Starts a bar with a name and a length, and returns what moves it on by one."""
 
