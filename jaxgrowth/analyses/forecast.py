@@ -8,7 +8,9 @@ import pandas as pd
 
 from jaxgrowth.analyses.future import (
     Future,
+    checked_number,
     checked_numbers,
+    default_ages,
     features_at,
     fitted_ages,
     future_values,
@@ -39,7 +41,7 @@ _SHOWN = ["mean", "sd", "lower", "upper", "p_below", "p_below_any"]
 def forecast(
     fit: Estimate,
     history: Cohort,
-    ages: float | Sequence[float] | np.ndarray,
+    ages: float | Sequence[float] | np.ndarray | None = None,
     *,
     threshold: float = -2,
     level: float = 0.9,
@@ -52,7 +54,9 @@ def forecast(
     """The distribution of each child's measured value at `ages`, given the child's `history`.
 
     `fit` is a Fit, or a Posterior, of which `draws` are mixed. The children may be new to it.
-    `ages` are in the history's unit. There is a row for each child and age, with the `mean` and
+    `ages` are in the history's unit, and default to each month up to the oldest age fitted.
+
+    There is a row for each child and age, with the `mean` and
     `sd`, a central interval of probability `level` from `lower` to `upper`, and `p_below`, the
     probability of a value under `threshold`. `any_below` adds `p_below_any`, that of such a value
     at any of `ages` up to the row's own. `extrapolated` marks ages beyond those fitted. `note` says
@@ -65,9 +69,14 @@ def forecast(
     request = make_request(threshold, level)._replace(any_below=bool(any_below), nodes=nodes)
     if nodes is not None and nodes not in range(2, MAX_NODES + 1):
         raise JaxgrowthError(f"nodes is a whole number from 2 to {MAX_NODES}, not {nodes!r}.")
-    populations, grid = populations_of(fit, draws), checked_numbers(ages, "ages")
+    populations = populations_of(fit, draws)
     spec = populations[0].spec
     bound, left_out = bind_history(spec, history)
+    low, high = fitted_ages(spec, history.age_unit)
+    if ages is None:
+        ages = default_ages(low, high, history.age_unit)
+        ages = ages[(ages > history.ages[history.last].min()) | (ages == ages[-1])]
+    grid = checked_numbers(ages, "ages")
     require_rows(history.n_children * len(grid), "The forecast")
     cohort = bound.cohort
     # Ages are judged against the last visit that was made, even if the model could not use it.
@@ -102,7 +111,6 @@ def forecast(
     for name in (name for name in _SHOWN if name in found):
         table[name] = np.full(coming.size, np.nan)
         table[name][rows] = found[name]
-    low, high = fitted_ages(spec, history.age_unit)
     table["extrapolated"] = np.tile((grid < low) | (grid > high * (1 + 1e-12)), len(coming))
     table["note"] = _notes(history, left_out, position, coming, rows[np.isnan(found["mean"])])
     return pd.DataFrame(table, copy=False)
@@ -110,9 +118,7 @@ def forecast(
 
 def make_request(threshold: float, level: float) -> Request:
     normal_quantile(level)
-    if not (isinstance(threshold, int | float | np.number) and np.isfinite(threshold)):
-        raise JaxgrowthError(f"threshold is one number, such as -2, not {threshold!r}.")
-    return Request(float(threshold), float(level))
+    return Request(checked_number(threshold, "threshold"), float(level))
 
 
 def populations_of(fit: Estimate, draws: int) -> list[Population]:

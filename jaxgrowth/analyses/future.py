@@ -30,10 +30,26 @@ def checked_numbers(values: Any, name: str) -> np.ndarray:
     return numbers
 
 
+def checked_number(value: Any, name: str) -> float:
+    if not (isinstance(value, int | float | np.number) and np.isfinite(value)):
+        raise JaxgrowthError(f"{name} is one number, not {value!r}.")
+    return float(value)
+
+
 def fitted_ages(spec: Specification, age_unit: str) -> tuple[float, float]:
     """The youngest and oldest ages that were fitted, in `age_unit`."""
     ratio = DAYS_PER_UNIT[spec.age_unit] / DAYS_PER_UNIT[age_unit]
     return spec.age_range[0] * ratio, spec.age_range[1] * ratio
+
+
+def default_ages(low: float, high: float, age_unit: str) -> np.ndarray:
+    """Round ages within a range: months, if that makes from 5 to about 40 of them."""
+    for days in 30.4375 * np.array([1, 3, 6, 12, 7 / 30.4375, 1 / 30.4375]):
+        step = days / DAYS_PER_UNIT[age_unit]
+        first, last = np.ceil(low / step - 1e-9), np.floor(high / step + 1e-9)
+        if 4 <= last - first <= 40:
+            return (np.arange(first, last + 1) * step + 0.0).clip(low, high)
+    return np.unique(np.linspace(low, high, 25))
 
 
 def reverting_side(spec: Specification) -> float:

@@ -21,6 +21,10 @@ class Groups(NamedTuple):
     codes: np.ndarray
     """Each child's group."""
 
+    def name(self, k: int) -> str:
+        """Such as "site TZ", or nothing if all children are together."""
+        return ", ".join(f"{name} {column.iloc[k]}" for name, column in self.keys.items())
+
     def label(self, parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
         """Join a table for each group, behind the groups' own columns."""
         table = pd.concat(parts, ignore_index=True)

@@ -10,6 +10,7 @@ from jaxgrowth.analyses.forecast import populations_of
 from jaxgrowth.analyses.future import (
     MAX_AGES,
     checked_numbers,
+    default_ages,
     features_at,
     future_values,
     latest_visits,
@@ -18,12 +19,11 @@ from jaxgrowth.analyses.future import (
     varying_columns,
 )
 from jaxgrowth.analyses.groups import By, Groups, group_children, model_groups
+from jaxgrowth.analyses.marginal_estimate import marginal_estimate
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
-from jaxgrowth.engine.marginal import Effort
 from jaxgrowth.engine.means import mean_paths
-from jaxgrowth.engine.mixture import PLACING
+from jaxgrowth.errors import ModelError
 from jaxgrowth.inference.estimate import Estimate
-from jaxgrowth.inference.objective import Objective
 from jaxgrowth.inference.result import Fit, normal_quantile
 from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Bound, Population, bind
@@ -62,8 +62,10 @@ def population_mean(
     grid = default_ages(low, high, spec.age_unit) if ages is None else checked_numbers(ages, "ages")
     vectors = np.array([population.vector for population in populations])
     if isinstance(fit, Fit):
-        steps = 1e-3 * _uncertain_directions(fit, bound)
-        vectors = vectors[0] + np.vstack([0 * vectors, steps, -steps])
+        centre, root = marginal_estimate(fit, bound)
+        vectors = centre + 1e-3 * np.vstack([0 * centre, root, -root])
+    elif fit.spec.layout.first_visit == "given":
+        raise ModelError("This LMM's draws say little of the mean. Use first_visit='model'.")
     varied = [populations[0]._replace(vector=vector) for vector in vectors]
     curve = _Curve(bound, grid, at or {}, device)
 
@@ -88,16 +90,6 @@ def population_mean(
         model = pd.DataFrame(dict(zip(COLUMNS, (grid, mean, se, *band))))
         parts.append(model.join(observed).assign(extrapolated=(grid < low) | (grid > high)))
     return groups.label(parts)
-
-
-def default_ages(low: float, high: float, age_unit: str) -> np.ndarray:
-    """Round ages within a range: months, if that makes from 5 to about 40 of them."""
-    for days in 30.4375 * np.array([1, 3, 6, 12, 7 / 30.4375, 1 / 30.4375]):
-        step = days / DAYS_PER_UNIT[age_unit]
-        first, last = np.ceil(low / step - 1e-9), np.floor(high / step + 1e-9)
-        if 4 <= last - first <= 40:
-            return (np.arange(first, last + 1) * step).clip(low, high)
-    return np.unique(np.linspace(low, high, 25))
 
 
 def observed_means(cohort: Cohort, groups: Groups, ages: np.ndarray) -> list[pd.DataFrame]:
@@ -132,38 +124,6 @@ def _kinds(bound: Bound, who: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         codes = pd.factorize(codes * len(who) + values, sort=True)[0]
     _, examples, counts = np.unique(codes, return_index=True, return_counts=True)
     return who[examples], counts / len(who)
-
-
-def _uncertain_directions(fit: Fit, bound: Bound) -> np.ndarray:
-    """Rows whose outer products sum to the covariance of the vector of `fit.from_entry`."""
-    population, root = fit.from_entry, _root(fit.vector_covariance)
-    if len(population.vector) == len(fit.vector):
-        return root
-    # The start was estimated afterwards. Its mean has its own error, and follows the others'.
-    objective = Objective.build(bound, fit.device, population.floor)
-    own, others = objective.of_start & objective.linear, ~objective.of_start
-    marginal, vector = objective.marginal, population.vector
-    here = marginal.evaluate(vector, PLACING, None)
-    sizes = np.sqrt(np.mean(bound.covariates**2, 1))[bound.spec.parameters.slot_map.column]
-    steps = np.diag(1e-3 * objective.guess.scale[-1] / sizes)[own]
-    effort = Effort(PLACING.nodes + 2)
-    slopes = [
-        [marginal.evaluate(vector + s, effort, here).gradient for s in (x, -x)] for x in steps
-    ]
-    information = np.diff(slopes, axis=1)[:, 0] / (2 * steps.sum(1)[:, None])
-    information[:, own] += np.diag((1e-4 / steps.sum(1)) ** 2)  # where no child is seen near entry
-    directions = np.zeros((len(root) + own.sum(), len(vector)))
-    directions[: len(root), others] = root
-    inverse = np.linalg.inv((information[:, own] + information[:, own].T) / 2)
-    directions[: len(root), own] = -root @ information[:, others].T @ inverse
-    directions[len(root) :, own] = _root(inverse)
-    return directions
-
-
-def _root(covariance: np.ndarray) -> np.ndarray:
-    scale = np.sqrt(np.abs(np.diag(covariance))) + 1e-150
-    values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
-    return (vectors * np.sqrt(values.clip(0))).T * scale
 
 
 class _Curve:

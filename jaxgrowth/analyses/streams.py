@@ -8,7 +8,13 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.future import MAX_AGES, checked_numbers, fitted_ages, latest_visits
+from jaxgrowth.analyses.future import (
+    MAX_AGES,
+    checked_number,
+    checked_numbers,
+    fitted_ages,
+    latest_visits,
+)
 from jaxgrowth.analyses.groups import By, group_children
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
 from jaxgrowth.data.limits import require_rows
@@ -86,13 +92,13 @@ def _grid(
             low,
             high - low,
         )  # the paper's ages miss this cohort, so only its shape is kept
-    step = span / 100 if step is None else checked_numbers(step, "step").item()
+    step = span / 100 if step is None else checked_number(step, "step")
     if starts is None:
-        end = min(high, origin + span) if end is None else checked_numbers(end, "end").item()
+        end = min(high, origin + span) if end is None else checked_number(end, "end")
         starts = origin + PAPER_STARTS * span
         starts = starts[(starts + step <= end + 1e-6 * step) | (starts == starts[0])]
     starts = checked_numbers(starts, "start_ages")
-    end = high if end is None else checked_numbers(end, "end").item()
+    end = high if end is None else checked_number(end, "end")
     if not step > 0 or (end - low) / step > 10 * MAX_AGES:
         raise JaxgrowthError(f"step must be positive, and make at most {10 * MAX_AGES:,} steps.")
     if starts[-1] + step > end + 1e-6 * step:

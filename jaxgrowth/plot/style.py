@@ -19,6 +19,8 @@ MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 MAX_PANELS = 36
 MAX_LABEL = 60
 
+Panels = Axes | Sequence[Axes] | np.ndarray | None
+
 
 def colour(k: int) -> str:
     """For the k-th series."""
@@ -58,7 +60,7 @@ def one_axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.0)) -> 
 
 def panels(
     count: int,
-    axes: Axes | Sequence[Axes] | np.ndarray | None = None,
+    axes: Panels = None,
     *,
     columns: int = 3,
     size: tuple[float, float] = (4.4, 3.6),
@@ -102,3 +104,13 @@ def reference_line(ax: Axes, value: float) -> None:
 def legend(ax: Axes, **options: Any) -> None:
     """In a fixed place, since matplotlib's search for the best one is slow on many lines."""
     ax.legend(**{"loc": "upper right", "fontsize": "small", "edgecolor": "none"} | options)
+
+
+def label_axes(ax: Axes, age_unit: str, outcome: str) -> None:
+    """Age along the x axis, and the outcome up the y axis."""
+    label_age(ax, age_unit)
+    ax.set_ylabel(plain(outcome))
+
+
+def title(ax: Axes, name: str, detail: str = "") -> None:
+    ax.set_title(", ".join(plain(part) for part in (name, detail) if part), fontsize="medium")

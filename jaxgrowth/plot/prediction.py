@@ -1,0 +1,182 @@
+"""What a fit predicts: the population's mean, the streams, and one child's future."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from scipy.ndimage import gaussian_filter1d
+
+from jaxgrowth.analyses.forecast import forecast as forecast_table
+from jaxgrowth.analyses.future import default_ages, fitted_ages
+from jaxgrowth.analyses.groups import By, Groups, group_children, model_groups
+from jaxgrowth.analyses.population import observed_means
+from jaxgrowth.analyses.population import population_mean as mean_table
+from jaxgrowth.analyses.streams import COLUMNS
+from jaxgrowth.analyses.streams import streams as streams_table
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.errors import DataError, JaxgrowthError
+from jaxgrowth.inference.estimate import Estimate
+from jaxgrowth.inference.result import Fit
+from jaxgrowth.plot import style
+from jaxgrowth.plot.children import find_children
+
+MARGIN = 0.11  # of the ages, for each density beside the streams
+
+
+def _rows_of(table: pd.DataFrame, groups: Groups, k: int) -> pd.DataFrame:
+    return table.merge(groups.keys.iloc[[k]]) if groups.keys.shape[1] else table
+
+
+def population_mean(
+    fits: Estimate | Sequence[Estimate] | Mapping[str, Estimate],
+    *,
+    by: By = "auto",
+    level: float = 0.95,
+    axes: style.Panels = None,
+    **options: Any,
+) -> Figure:
+    """Each fit's mean and confidence band by group, over the means of the first fit's data.
+
+    `fits` is one fit, a list, or a dict by name. `options` go to `jaxgrowth.population_mean`.
+    """
+    if isinstance(fits, Mapping):
+        named = list(fits.items())
+    else:
+        listed = fits if isinstance(fits, Sequence) else [fits]
+        named = [(fit.spec.model.describe(), fit) for fit in listed]
+    spec, cohort = named[0][1].spec, named[0][1].data.cohort
+    if any(fit.spec.age_unit != spec.age_unit for _, fit in named):
+        raise JaxgrowthError(
+            "These fits have different units of age, so they cannot share an axis."
+        )
+    by = model_groups(spec, cohort) if isinstance(by, str) and by == "auto" else by
+    groups = group_children(cohort, by)
+    panels = style.panels(len(groups.keys), axes)
+    for j, (name, fit) in enumerate(named):
+        given = {"ages": np.linspace(*fit.spec.age_range, 96)} | options
+        table = mean_table(fit, by=by, level=level, **given)
+        for k, ax in enumerate(panels):
+            own = _rows_of(table, groups, k)
+            ax.fill_between(
+                "age", "lower", "upper", data=own, fc=style.colour(j), alpha=0.2, label=""
+            )
+            ax.plot(own["age"], own["mean"], label=style.plain(name), **style.line(j))
+    ages = default_ages(*spec.age_range, spec.age_unit)
+    for k, (ax, observed) in enumerate(zip(panels, observed_means(cohort, groups, ages))):
+        # The mean of a stray visit or two would stretch the axis, and say nothing.
+        means = observed["observed"].where(observed["n"] >= observed["n"].max() / 20)
+        ax.plot(ages, means, "o", color=style.BLACK, ms=3.5, label="Observed")
+        style.title(ax, groups.name(k))
+        style.label_axes(ax, spec.age_unit, f"Mean {spec.outcome}")
+    style.legend(panels[0], loc="best")
+    return style.figure_of(panels[0])
+
+
+def streams(
+    fit: Fit,
+    paths: pd.DataFrame | None = None,
+    *,
+    by: By = None,
+    axes: style.Panels = None,
+    **options: Any,
+) -> Figure:
+    """The streams, between the densities of the children's first and last values.
+
+    `paths` is what `jaxgrowth.streams` returned. Without it they are found now, with `options`.
+    """
+    if not isinstance(fit, Fit):
+        raise JaxgrowthError("Give the fit first, as in plot.streams(fit, by='site').")
+    paths = streams_table(fit, by=by, **options) if paths is None else paths
+    cohort = fit.data.cohort
+    groups = group_children(cohort, [name for name in paths.columns if name not in COLUMNS])
+    panels = style.panels(len(groups.keys), axes, columns=2, size=(5.4, 4.4))
+    low, high = min(fit.spec.age_range[0], paths["age"].min()), paths["age"].max()
+    ends = np.concatenate([cohort.values[cohort.first], cohort.values[cohort.last]])
+    span = [
+        *np.quantile(ends, [0.005, 0.995]),
+        *paths.loc[paths["fold"] == 0, "z"].agg(["min", "max"]),
+    ]
+    edges = np.linspace(min(span) - 0.4, max(span) + 0.9, 201)
+    for k, ax in enumerate(panels):
+        own, members = _rows_of(paths, groups, k), groups.codes == k
+        main, folds = own[own["fold"] == 0], own[own["fold"] > 0]
+        dots = {"color": style.SKY, "ms": 1.6, "mew": 0, "alpha": 0.35, "rasterized": True}
+        ax.plot(folds["age"], folds["z"], "o", **dots)
+        ax.plot([], [], "o", color=style.SKY, ms=3, label="10-fold sensitivity")
+        by_start = main.groupby(["start_age", "start_z"])[["age", "z"]]
+        lines = [path.to_numpy() for _, path in by_start]
+        ax.add_collection(LineCollection(lines, colors=style.BLUE, lw=1, label="Path", zorder=3))
+        starts = by_start.first()
+        ax.plot(starts["age"], starts["z"], "o", color=style.BLACK, ms=2.5, label="Start", zorder=4)
+        for visits, base, way in ((cohort.first, low, -1), (cohort.last, high, 1)):
+            _density(ax, cohort.values[visits[members]], edges, base, way * MARGIN * (high - low))
+        style.title(ax, groups.name(k), f"{members.sum():,} children")
+        style.label_axes(ax, cohort.age_unit, cohort.outcome)
+        room = 1.1 * MARGIN * (high - low)
+        ticks = ax.xaxis.get_major_locator().tick_values(low, high)
+        ax.set_xticks([tick for tick in ticks if low - room / 9 <= tick <= high + room / 9])
+        ax.set(xlim=(low - room, high + room), ylim=edges[[0, -1]])
+    style.legend(panels[0], loc="upper center", ncols=3, columnspacing=1, handletextpad=0.4)
+    return style.figure_of(panels[0])
+
+
+def _density(ax: Axes, values: np.ndarray, edges: np.ndarray, base: float, width: float) -> None:
+    """A kernel density on its side, from bins, so that its cost hardly grows with the cohort."""
+    step = edges[1] - edges[0]
+    bandwidth = max(np.std(values) * len(values) ** -0.2, 2 * step)
+    height = gaussian_filter1d(np.histogram(values, edges)[0] * 1.0, bandwidth / step)
+    outline = base + width * height / (height.max() or 1)
+    ax.fill_betweenx(edges[1:] - step / 2, base, outline, fc=style.ORANGE, alpha=0.6)
+    name = "Last\nvisit" if width > 0 else "First\nvisit"
+    ax.text(base + width / 2, edges[2], name, ha="center", va="bottom", fontsize="small")
+
+
+def forecast(
+    fit: Estimate,
+    history: Cohort,
+    ages: Sequence[float] | np.ndarray | None = None,
+    *,
+    child: Any = None,
+    levels: Sequence[float] = (0.5, 0.9),
+    threshold: float = -2,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """A fan of intervals for one child, whose id is `child` unless the history holds no other.
+
+    `ages` and `options` go to `jaxgrowth.forecast`.
+    """
+    if child is not None:
+        position = find_children(history, [child])[0]
+        history = history.select_children(np.arange(history.n_children) == position)
+    elif history.n_children > 1:
+        raise DataError(
+            f"The history has {history.n_children:,} children. Choose one with `child`."
+        )
+    oldest = fitted_ages(fit.spec, history.age_unit)[1]
+    ordered = sorted(levels, reverse=True)
+    tables = [forecast_table(fit, history, ages, level=level, **options) for level in ordered]
+    ax = style.one_axes(ax)
+    for k, (level, table) in enumerate(zip(ordered, tables)):
+        shade = {
+            "color": style.BLUE,
+            "alpha": 0.18 + 0.12 * k,
+            "label": f"{100 * level:g}% interval",
+        }
+        if table["mean"].count() > 1:
+            ax.fill_between(table["age"], table["lower"], table["upper"], linewidth=0, **shade)
+        else:
+            ax.vlines(table["age"], table["lower"], table["upper"], linewidth=10, **shade)
+    ax.plot(table["age"], table["mean"], ".-", color=style.BLUE, label="Mean")
+    ax.plot(history.ages, history.values, "o-", color=style.BLACK, ms=4, lw=0.8, label="Observed")
+    if table["age"].max() > oldest:
+        ax.axvline(oldest, color=style.VERMILION, linestyle=":", label="Oldest age fitted")
+    style.reference_line(ax, threshold)
+    style.title(ax, f"Child {history.ids[0]}")
+    style.label_axes(ax, history.age_unit, history.outcome)
+    style.legend(ax, loc="best")
+    return ax
