@@ -173,9 +173,14 @@ class Design:
         return self.first_visits or self.start is not None
 
     @property
+    def is_one_piece(self) -> bool:
+        """A copied cohort always is, so that every level of its covariates shows, however rare."""
+        return self.template is not None or self.planned_visits <= _PIECE_VISITS
+
+    @property
     def fixes_children(self) -> bool:
         """Whether every replicate is one piece, of children with the same traits."""
-        return not (self.template or self.covariates or self.planned_visits > _PIECE_VISITS)
+        return self.is_one_piece and not (self.template or self.covariates)
 
     @property
     def fixes_visits(self) -> bool:
@@ -188,8 +193,7 @@ class Design:
         if self.outcome in columns:
             raise JaxgrowthError(f"A model that reads {self.outcome} cannot also simulate it.")
         allocation = self._allocate(rng)
-        # In one piece a copied cohort shows every level of its covariates, however rare.
-        size = self.n_children if self.template else max(_PIECE_VISITS // len(self.ages), 1)
+        size = self.n_children if self.is_one_piece else max(_PIECE_VISITS // len(self.ages), 1)
         for first in range(0, self.n_children, size):
             count = min(size, self.n_children - first)
             if self.template:

@@ -40,6 +40,7 @@ class PredictiveCheck:
     def summary(self) -> Summary:
         """For each statistic, the number of bins in which the data lie outside the band."""
         known = self.table.dropna(subset=["observed", "lower"])
+        known = known.iloc[np.argsort(pd.factorize(known["group"])[0], kind="stable")]
         sides = {"below": known["observed"] < known["lower"]}
         sides["above"] = known["observed"] > known["upper"]
         keys = [known[key] for key in ["group", "statistic"][self.by is None :]]

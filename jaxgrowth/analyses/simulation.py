@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -122,20 +123,24 @@ class Simulator:
         # With a stream for each purpose, scenarios that differ in one respect share the rest.
         streams = np.random.SeedSequence(seed, spawn_key=(replicate,)).spawn(4)
         choosing, planning, growing, leaving = map(np.random.default_rng, streams)
-        design = self.design
-        pieces: list[Cohort] = []
-        for schedule, encoded in self._schedules(planning):
-            if not pieces:
-                population, entry = self._population(encoded, choosing)
+        design, schedules = self.design, self._schedules(planning)
+        leading = next(schedules)
+        population, entry = self._population(leading[1], choosing)
+
+        def grow(schedule: Cohort, encoded: Encoded) -> Cohort:
             visits = Visits(encoded.features, schedule.values, schedule.offsets, entry)
             first = design.first_values(schedule, growing)
             values = draw_outcomes(
                 population, encoded.covariates, visits, first, growing, self.device
             )
             whole = replace(schedule, visits=schedule.visits.assign(**{design.outcome: values}))
-            pieces.append(design.after_dropout(whole, leaving))
+            return design.after_dropout(whole, leaving)
+
+        cohort = grow(*leading)
+        if not design.is_one_piece:
+            cohort = _join(cohort, starmap(grow, schedules), design.planned_visits)
         sources = design.template.sources if design.template else ()
-        cohort = replace(_join(pieces), notes=("These data are simulated.",), sources=sources)
+        cohort = replace(cohort, notes=("These data are simulated.",), sources=sources)
         truth = _values(population)
         if design.sets_first_values:
             truth = {label: value for label, value in truth.items() if not _of_start(label)}
@@ -186,16 +191,22 @@ def _with_values(spec: Specification, values: Mapping[str, float]) -> Population
     return Population(spec, spec.parameters.vector(values), LEAST_FLOOR)
 
 
-def _join(pieces: list[Cohort]) -> Cohort:
-    """One column at a time, emptying the pieces, so that no second copy of them all is held."""
-    if len(pieces) == 1:
-        return pieces[0]
-    offsets = np.append(0, np.cumsum(np.concatenate([piece.counts for piece in pieces])))
-    audit = pd.concat([piece.audit for piece in pieces], ignore_index=True)
-    whole, frames = pieces[0], [piece.visits for piece in pieces]
-    pieces.clear()
-    columns = {
-        name: pd.concat([frame.pop(name) for frame in frames], ignore_index=True)
-        for name in list(frames[0])
-    }
-    return replace(whole, visits=pd.DataFrame(columns, copy=False), offsets=offsets, audit=audit)
+def _join(first: Cohort, rest: Iterator[Cohort], most_visits: int) -> Cohort:
+    """The wide columns are filled as the pieces come, so that they are never held twice."""
+    wide = [*first.id, first.age, first.outcome]
+    columns: dict[str, Any] = {k: np.empty(most_visits, first.visits[k].dtype) for k in wide}
+    counts, audits, others, filled = [], [], [], 0
+    for piece in chain([first], rest):
+        for name in wide:
+            columns[name][filled : filled + piece.n_visits] = piece.visits[name]
+        filled += piece.n_visits
+        counts.append(piece.counts)
+        audits.append(piece.audit)
+        others.append(piece.visits.drop(columns=wide).reset_index(drop=True).copy())
+    columns = {name: values[:filled] for name, values in columns.items()}
+    columns |= dict(pd.concat(others, ignore_index=True).items())
+    visits = pd.DataFrame({name: columns[name] for name in first.visits}, copy=False)
+    offsets = np.append(0, np.cumsum(np.concatenate(counts)))
+    return replace(
+        first, visits=visits, offsets=offsets, audit=pd.concat(audits, ignore_index=True)
+    )

@@ -54,6 +54,8 @@ class Scenario:
             return Method(model, integration=source.integration, reml=source.reml)
         if isinstance(source, Model):
             model = resolve(source, simulator.params)
+        elif simulator.design.sets_first_values:
+            model = source.spec.model
         inexact = isinstance(model, SDE) and "sigma2" in (model.random or ())
         return Method(model, integration="laplace" if inexact else "quadrature")
 
