@@ -50,7 +50,8 @@ def main() -> None:
             table = jg.search(cohort, covariates="site", first_visit=options.first_visit).table
             best = table.groupby("family")["bic"].min()
             row = {"truth": truth, "seed": seed, "picked": best.idxmin()}
-            row |= {"margin": round(best.drop(truth).min() - best[truth], 1), "tried": len(table)}
+            margin = float(best.drop(truth).min() - best[truth])
+            row |= {"margin": round(margin, 1), "tried": len(table)}
             rows.append(row | {"failed": int((~table["converged"]).sum())})
             print(rows[-1], flush=True)
     results = pd.DataFrame(rows).eval("right = picked == truth").groupby("truth")

@@ -20,7 +20,9 @@ AS_PUBLISHED = {"first_visit": "condition", "measurement_error": False, "time_sc
 
 
 def show(title: str, table: pd.DataFrame) -> None:
-    text = table.dropna(axis=1, how="all").to_string(float_format="{:.2f}".format, na_rep="")
+    formats = {"df": "{:.0f}".format, "p": "{:.2g}".format}
+    table = table.mask(table == "").dropna(axis=1, how="all")
+    text = table.to_string(float_format="{:.2f}".format, formatters=formats, na_rep="")
     print(f"\n{title}\n\n{text}")
 
 

@@ -19,7 +19,7 @@ from jaxgrowth.engine.conditional import LOG_2PI, solve, summarise
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.runtime import kernel
 
-GRID = 20
+GRID = 28
 MAX_STEPS = 30
 ENOUGH = 1e-10
 """The squared Newton step, in standard errors, at which a child has converged."""

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import jaxgrowth as jg
-from jaxgrowth.analyses.correlation import regression_to_mean
 from jaxgrowth.models.parameters import LEAST_FLOOR
 from jaxgrowth.models.specification import bind
 from tests.oracles import as_cohort, covariance_of, simulate_ou
@@ -48,7 +47,7 @@ def test_an_lmm_matches_its_dense_covariance(holding, residual, lag):
     np.testing.assert_allclose(pooled, as_correlation(covariance + 0.4**2))
 
     mean, slope = design @ [0.2, -0.5], covariance[1, 3] / covariance[1, 1]
-    table = regression_to_mean(fit, 30, -2, 330, given={"group": [0, 1]})
+    table = jg.regression_to_mean(fit, 30, -2, 330, given={"group": [0, 1]})
     expected = mean[3] + np.array([0, 0.8]) + slope * (-2 - mean[1] - np.array([0, 0.8]))
     np.testing.assert_allclose(table["expected"], expected)
     np.testing.assert_allclose(table["trend"], mean[3] - mean[1])
@@ -56,7 +55,7 @@ def test_an_lmm_matches_its_dense_covariance(holding, residual, lag):
     sd = np.sqrt(covariance[3, 3] - slope * covariance[1, 3])
     z = jg.conditional_z(fit, 30, -2, 330, -1, given={"group": 0})
     assert isinstance(z, float) and z == pytest.approx((-1 - expected[0]) / sd)
-    backward = regression_to_mean(fit, 330, mean[3] + 1, 30, given={"group": 0})
+    backward = jg.regression_to_mean(fit, 330, mean[3] + 1, 30, given={"group": 0})
     assert backward["expected"][0] == pytest.approx(mean[1] + covariance[1, 3] / covariance[3, 3])
 
 
@@ -103,7 +102,7 @@ def test_conditional_scores_are_standard_and_unrelated_to_the_start(sde):
 def test_an_input_needs_a_value_and_moves_the_level(holding):
     params = {"alpha": 8, "beta": 0.3, "input:x": -4, "log_sigma": 0.8, "start": 0, "sd(start)": 1}
     fit = holding(jg.OU(random=[], inputs="x", measurement_error=False), params)
-    table = regression_to_mean(fit, 30, 0, 3000, given={"x": [0, 1]})
+    table = jg.regression_to_mean(fit, 30, 0, 3000, given={"x": [0, 1]})
     np.testing.assert_allclose(table["expected"], [0.3, -0.2])
     with pytest.raises(jg.DataError, match="Give a value of x"):
         jg.implied_correlation(fit)
@@ -121,4 +120,4 @@ def test_an_input_needs_a_value_and_moves_the_level(holding):
 )
 def test_bad_arguments_are_refused(sde, arguments, options, message):
     with pytest.raises(jg.JaxgrowthError, match=message):
-        regression_to_mean(sde[0], *arguments, **options)
+        jg.regression_to_mean(sde[0], *arguments, **options)

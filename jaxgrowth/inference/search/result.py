@@ -63,7 +63,7 @@ class Search:
             f"{len(table)} models by {name.upper()}, on {self.cohort.n_children:,} children and "
             f"{self.cohort.n_visits:,} visits, with first_visit={first_visit!r}."
         )
-        shown = table[[*_SHOWN, name, f"delta_{name}"]].astype({"n_params": float})
+        shown = table[[*_SHOWN, name, f"delta_{name}"]].copy()
         remarks = [
             f"Best {family.upper()}: model {rows.index[0]}, {name.upper()} {rows[name].min():.1f}."
             for family, rows in table[table["converged"]].groupby("family", sort=False)
@@ -74,8 +74,8 @@ class Search:
         remarks += [f"Left out {count:,} rows: {why}." for why, count in left_out.items()]
         digits = {"n_params": 0, name: 1, f"delta_{name}": 1}
         for column, places in digits.items():
-            shown[column] = shown[column].map(f"{{:.{places}f}}".format, na_action="ignore")
-        return heading, shown.fillna(""), remarks
+            shown[column] = ["" if pd.isna(x) else f"{x:.{places}f}" for x in shown[column]]
+        return heading, shown, remarks
 
     def __repr__(self) -> str:
         heading, table, remarks = self._parts()
