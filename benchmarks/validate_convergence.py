@@ -36,7 +36,7 @@ def varied(seed: int) -> tuple[jg.OU | jg.PolynomialSDE, pd.DataFrame, dict]:
         "rate_cv": rng.choice([0, 0.25]),
         "noise_sd": rng.choice([0, 0.25]),
     }
-    frame = simulate_ou(seed, **setting)
+    frame = simulate_ou(seed, **setting).round({"agedays": 0})
     setting["outliers"] = rng.choice([0, 0, 0.005])
     gross = rng.random(len(frame)) < setting["outliers"]
     frame.loc[gross, "zwfl"] += rng.choice([-8, 8], gross.sum())

@@ -3,8 +3,11 @@ from . import plot as plot
 from .analyses.bootstrap import bootstrap as bootstrap
 from .analyses.correlation import conditional_z as conditional_z
 from .analyses.correlation import implied_correlation as implied_correlation
+from .analyses.correlation import regression_to_mean as regression_to_mean
 from .analyses.design import Design as Design
 from .analyses.forecast import forecast as forecast
+from .analyses.methods import Method as Method
+from .analyses.methods import VelocityMethod as VelocityMethod
 from .analyses.population import population_mean as population_mean
 from .analyses.power import power as power
 from .analyses.predictive import predictive_check as predictive_check
@@ -12,7 +15,9 @@ from .analyses.scoring import cross_validate as cross_validate
 from .analyses.simulation import simulate as simulate
 from .analyses.streams import stream_groups as stream_groups
 from .analyses.streams import streams as streams
+from .analyses.studies import Scenario as Scenario
 from .analyses.studies import study as study
+from .analyses.velocity import fit_velocity as fit_velocity
 from .analyses.velocity import velocity as velocity
 from .analyses.velocity import velocity_tables as velocity_tables
 from .data.checks import check_cohort as check_cohort
@@ -23,11 +28,10 @@ from .data.who import who_zscores as who_zscores
 from .errors import DataError as DataError
 from .errors import JaxgrowthError as JaxgrowthError
 from .errors import ModelError as ModelError
-from .inference.bayes import prior as prior
-from .inference.bayes import Prior as Prior
-from .analyses.velocity import fit_velocity as fit_velocity
 from .inference.bayes import Posterior as Posterior
+from .inference.bayes import Prior as Prior
 from .inference.bayes import marginal_likelihood as marginal_likelihood
+from .inference.bayes import prior as prior
 from .inference.bayes import sample as sample
 from .inference.comparison import compare as compare
 from .inference.contrasts import wald_test as wald_test
@@ -36,6 +40,7 @@ from .inference.fitting import fit as fit
 from .inference.likelihood import loglik as loglik
 from .inference.profile import profile_interval as profile_interval
 from .inference.result import Fit as Fit
+from .inference.search import Search as Search
 from .inference.search import search as search
 from .inference.storage import load as load
 from .models.linear_sde import LinearSDE as LinearSDE

@@ -1,5 +1,6 @@
 """Writing files so that a failure leaves the old one whole."""
 
+import itertools
 import os
 import uuid
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,13 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> Path
     if target.exists() and any(target.samefile(source) for source in existing):
         raise JaxgrowthError(f"Will not write over the input {target}. Choose another name.")
     return target
+
+
+def unused_name(name: str) -> Path:
+    """`name`, numbered if need be, for an output that the user did not name."""
+    first = Path(name)
+    numbered = (first.with_stem(f"{first.stem}-{k}") for k in itertools.count(2))
+    return next(path for path in itertools.chain([first], numbered) if not path.exists())
 
 
 @contextmanager

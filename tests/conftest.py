@@ -4,6 +4,14 @@ from pathlib import Path
 import pytest
 
 
+def pytest_configure(config):
+    """Compiling is most of the suite's time, so its workers and subprocesses share the results."""
+    if hasattr(config, "cache"):
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("jax")))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    os.environ.setdefault("MPLBACKEND", "Agg")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Finds a file of the real cohorts and their references, which are not in the repository."""

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 DeviceOption = Annotated[str, typer.Option(help="Where to compute: auto | cpu | gpu.")]
 
+_SEARCH_OPTIONS = {"covariates", "families", "max_degree", "first_visit", "time_scale"}
+_SEARCH_OPTIONS |= {"measurement_error"}
 _SWITCH: dict[str, bool | str] = {"auto": "auto", "true": True, "yes": True}
 _SWITCH |= {"false": False, "no": False}
 
@@ -52,15 +54,12 @@ class ModelChoice:
     options: dict[str, Any]
 
     def build(self, cohort: "Cohort | None" = None) -> "Model":
-        from jaxgrowth.models.default import default_degree
-        from jaxgrowth.models.lmm import LMM, polynomial_formula
-        from jaxgrowth.models.ou import OU
-        from jaxgrowth.models.polynomial import PolynomialSDE
+        from jaxgrowth.models.default import KINDS, default_degree
+        from jaxgrowth.models.lmm import polynomial_formula
 
         options = dict(self.options)
-        kinds: dict[str, Any] = {"sde": PolynomialSDE, "ou": OU, "lmm": LMM}
         kind = options.pop("model", "lmm" if "fixed" in options else "sde").lower()
-        require_choice("model", kind, kinds)
+        require_choice("model", kind, KINDS)
         if kind == "lmm":
             if "fixed" not in options:
                 options["fixed"] = polynomial_formula(options.pop("degree", default_degree(cohort)))
@@ -70,10 +69,27 @@ class ModelChoice:
             options = _sde_options(options, level="beta" if kind == "ou" else "a2")
             if kind == "sde":
                 options.setdefault("degree", default_degree(cohort))
-        if foreign := options.keys() - {field.name for field in fields(kinds[kind])}:
+        if foreign := options.keys() - {field.name for field in fields(KINDS[kind])}:
             flag = min(foreign).replace("_", "-")
             raise ModelError(f"--{flag} does not go with --model {kind} and the other options.")
-        return kinds[kind](**options)
+        return KINDS[kind](**options)
+
+    def search_options(self) -> dict[str, Any]:
+        """The options as `search` takes them. It chooses the rest of each model itself."""
+        options = _sde_options(dict(self.options), level="")
+        formulas = options.pop("covariates")
+        options["covariates"] = ",".join(formulas.pop("", [])).split(",")
+        options["covariates"] = [name.strip() for name in options["covariates"] if name]
+        if "model" in options:
+            options["families"] = [options.pop("model").lower()]
+        if "degree" in options:
+            options["max_degree"] = options.pop("degree")
+        if formulas or options.keys() - _SEARCH_OPTIONS:
+            raise ModelError(
+                "--search chooses the terms itself. It takes --covariates as plain columns, "
+                "--model, --degree, --first-visit, --measurement-error and --time-scale."
+            )
+        return options
 
 
 def _sde_options(options: dict[str, Any], level: str) -> dict[str, Any]:

@@ -28,6 +28,7 @@ class Effort(NamedTuple):
     nodes: int
     """In each dimension, or `LAPLACE`."""
     rounds: int = 1
+    """The most times that the nodes are placed. With 0 they stay exactly where they were."""
     tolerance: float = 0.0
 
 
@@ -68,7 +69,8 @@ class Part(NamedTuple):
 
 @cache
 def device_rule(effort: Effort, device: Any) -> Rule:
-    rule = mode_rule(effort.tolerance) if effort.nodes == LAPLACE else hermite_rule(*effort)
+    nodes, rounds, tolerance = effort
+    rule = mode_rule(tolerance) if nodes == LAPLACE else hermite_rule(nodes, rounds or 1, tolerance)
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
         return jax.device_put(rule, device)
 
@@ -148,7 +150,8 @@ class Marginal:
         matrix = self.coefficients(vector)
 
         def one(k: int) -> tuple:
-            part, placement = self.parts[k], near.integrals[k].better if near else None
+            part, last = self.parts[k], near.integrals[k] if near else None
+            placement = last and (last.better if effort.rounds else last.used)
             integral = self._integrate(part, matrix, effort, placement)
             return integral, self._reduce(_totals, integral[:2], part[1:], self.slot_map)
 

@@ -103,7 +103,9 @@ def weighted_mean(
         value = settle(value)
         small = jnp.exp(-jnp.abs(value - peak))
         old, new = settle((jnp.where(value > peak, small, 1), jnp.where(value > peak, 1, small)))
-        sums = jax.tree.map(lambda s, r: s * old + jnp.where(new > 0, r * new, 0), sums, results)
+        # An exploding path's derivatives overflow before its value does.
+        results = jax.tree.map(lambda r: jnp.where(jnp.isfinite(r), r, 0), results)
+        sums = jax.tree.map(lambda s, r: s * old + r * new, sums, results)
         return jnp.maximum(peak, value), mass * old + new, sums
 
     zero, sums = jax.tree.map(lambda s: jnp.zeros(s.shape), at_node.eval_shape(jnp.int32(0)))

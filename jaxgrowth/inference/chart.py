@@ -1,6 +1,6 @@
 """Coordinates in which the log-likelihood is nearly quadratic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,24 +10,42 @@ from jaxgrowth.models.parameters import Parameterisation
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """Maps the optimiser's coordinates to the engine's vector. This one is the identity."""
+    """Maps the optimiser's coordinates to the engine's vector."""
 
     scale: np.ndarray
     """The size of a plausible change in each coordinate."""
     elements: np.ndarray
     """The element of the vector that each coordinate stands for."""
+    polar: list[int] = field(default_factory=list, kw_only=True)
+    """The start's row of the factor, taken as a (stereographic) direction and then a length.
+
+    Data fix the length, the start's SD, far better than the direction, its correlations. In the
+    entries themselves that is a thin ring.
+    """
 
     @property
     def curved(self) -> list[int]:
         """Every second derivative of `vector` involves one of these coordinates."""
-        return []
+        return self.polar[:-1]
 
     def vector(self, x: np.ndarray) -> np.ndarray:
         """It maps over leading axes, and takes complex steps."""
-        return x
+        vector = x.copy()
+        if self.polar:
+            *leading, last = self.polar
+            w = x[..., leading] / (2 * self.scale[last])
+            square = (w * w).sum(-1, keepdims=True)
+            direction = np.concatenate([2 * w, 1 - square], axis=-1) / (1 + square)
+            vector[..., self.polar] = x[..., [last]] * direction
+        return vector
 
     def coordinates(self, vector: np.ndarray) -> np.ndarray:
-        return vector[self.elements]
+        x = vector[self.elements]
+        if self.polar and (length := np.linalg.norm(x[self.polar])):
+            *leading, last = self.polar
+            x[leading] *= 2 * self.scale[last] / (length + abs(x[last]))
+            x[last] = length
+        return x
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +56,7 @@ class PartialChart(Chart):
 
     def vector(self, x: np.ndarray) -> np.ndarray:
         vector = self.base + np.zeros((*x.shape[:-1], 1), x.dtype)
-        vector[..., self.elements] = x
+        vector[..., self.elements] = super().vector(x)
         return vector
 
 
@@ -62,11 +80,11 @@ class RateChart(Chart):
 
     @property
     def curved(self) -> list[int]:
-        return [self.rate]
+        return [self.rate, *super().curved]
 
     def vector(self, x: np.ndarray) -> np.ndarray:
         speed = np.log(np.cosh(x[..., [self.rate]]) / self.reference)
-        vector = x * np.exp(self.power * speed) + self.log_power * speed
+        vector = super().vector(x) * np.exp(self.power * speed) + self.log_power * speed
         vector[..., self.rate] = self.unit * np.sinh(x[..., self.rate]) - vector @ self.centring
         return vector
 
@@ -75,7 +93,7 @@ class RateChart(Chart):
         speed = np.log(np.cosh(rate) / self.reference)
         x = (vector - self.log_power * speed) * np.exp(-self.power * speed)
         x[self.rate] = rate
-        return x
+        return super().coordinates(x)
 
 
 def starting_vector(parameters: Parameterisation, guess: Guess) -> np.ndarray:
@@ -94,10 +112,11 @@ def make_chart(parameters: Parameterisation, guess: Guess, covariates: np.ndarra
     spread = np.append(1, covariates[1:].std(axis=1))
     scale = guess.scale[owner] / np.where(spread > 0, spread, 1)[column]
     elements = np.arange(parameters.size)
-    if guess.rate is None or guess.rate_power is None:
-        return Chart(scale, elements)
-
     layout = parameters.structure.layout
+    polar = elements[-len(layout.random) :].tolist() if layout.has_start else []
+    if guess.rate is None or guess.rate_power is None:
+        return Chart(scale, elements, polar=polar)
+
     is_intercept = (elements < parameters.n_terms) & (column == 0)
     rate = int(np.flatnonzero(is_intercept & (owner == guess.rate))[0])
     power = guess.rate_power[owner]
@@ -114,4 +133,5 @@ def make_chart(parameters: Parameterisation, guess: Guess, covariates: np.ndarra
         centring,
         power * ~is_log,
         power * (is_log & is_intercept),
+        polar=polar,
     )

@@ -25,7 +25,8 @@ def from_entry(bound: Bound, population: Population, device: str) -> Population:
     # Adding the start leaves the other elements in their order.
     vector, free = objective.origin.copy(), np.flatnonzero(objective.of_start)
     vector[~objective.of_start] = population.vector
-    chart = PartialChart(objective.chart.scale[free], free, vector)
+    polar = np.searchsorted(free, objective.chart.polar).tolist()
+    chart = PartialChart(objective.chart.scale[free], free, vector, polar=polar)
     optimum = maximise(objective.using(chart), vector)
     if optimum.failure:
         raise JaxgrowthError(

@@ -8,6 +8,7 @@ import numpy as np
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.marginal import Effort
 from jaxgrowth.errors import ModelError, require_choice
+from jaxgrowth.inference.ascent import newton_step
 from jaxgrowth.inference.identifiability import check_design, check_variances
 from jaxgrowth.inference.objective import Objective, Point
 from jaxgrowth.inference.optimiser import approach, begin, finish, ladder
@@ -48,17 +49,17 @@ def fit(
         return _complete(_attempt(bind(model, cohort), integration, device), integration, reml)
 
     bound = bind(replace(model, measurement_error=False), cohort)
-    attempt = _attempt(bound, integration, device)
-    plain, rough_loglik = _complete(attempt, integration), attempt.point.loglik
+    plain = _complete(_attempt(bound, integration, device), integration)
     spec = replace(bound.spec, model=replace(model, measurement_error=True))
-    del attempt  # its blocks are as large as the cohort
     try:
         attempt = _attempt(bound._replace(spec=spec), integration, device)
     except ModelError:
         return plain.noting("These data cannot identify measurement error, so it was left out.")
     # Measurement error is the dearer model, so it is only finished if it might win.
-    price = np.log(plain.bic_count) / 2
-    if plain.converged and attempt.point.loglik - rough_loglik < price / 4:
+    objective, point, curvature, rungs = attempt
+    attempt = attempt._replace(point=(point := objective.at(point.x, rungs[0], point)))
+    hope = point.loglik + 2 * newton_step(objective, point, curvature) @ point.gradient
+    if plain.converged and hope < plain.loglik + np.log(plain.bic_count) / 4:
         return plain.noting("Measurement error was tried, and left out: it does not improve BIC.")
     noisy = _complete(attempt, integration)
     if plain.converged and not noisy.converged and noisy.bic > plain.bic:

@@ -157,13 +157,14 @@ class Objective:
         """A positive definite stand-in for minus the Hessian, from the children's scores."""
         evaluation, elements = point.evaluation, self.chart.elements
         mean_part = np.outer(evaluation.gradient, evaluation.gradient) / self.marginal.n_children
-        curvature = self._in_chart(point, evaluation.outer - mean_part)
+        information, roots = evaluation.outer - mean_part, self.parameters.roots
         # Scores vanish with an SD, where the curvature does not. There it is -gradient / SD.
-        is_root = np.isin(elements, self.parameters.roots) & (point.x != 0)
-        extra = np.maximum(0, -point.gradient / np.where(is_root, point.x, np.inf))
+        sds = evaluation.vector[roots]
+        information[roots, roots] += np.maximum(0, -point.slope[roots] / np.where(sds, sds, np.inf))
+        curvature = self._in_chart(point, information)
         # With few children the scores span too little, and the scales must stand in.
         few = min(1.0, (2 * len(elements) / self.marginal.n_children) ** 4)
-        extra += np.where(self.linear[elements], few + 1e-8, 1) / self.leeway(point.x) ** 2
+        extra = np.where(self.linear[elements], few + 1e-8, 1) / self.leeway(point.x) ** 2
         return curvature + np.diag(extra + 1e-12 * np.diag(curvature))
 
     def curvature(self, point: Point) -> np.ndarray:

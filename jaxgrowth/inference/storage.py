@@ -16,6 +16,7 @@ from jaxgrowth.inference.likelihood import population_loglik
 from jaxgrowth.inference.objective import Objective
 from jaxgrowth.inference.optimiser import begin, ladder
 from jaxgrowth.inference.result import Fit, Sample, fingerprint
+from jaxgrowth.inference.summary import model_in_words
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.formulas import Encoding, variables
 from jaxgrowth.models.linear_sde import LinearSDE, StoredSDE
@@ -137,14 +138,24 @@ def population_from(record: dict, model: Model | None) -> Population:
 _PLAIN_FIELDS = ("vector_covariance", "score_outer", "failure", "integration", "nodes", "reml")
 
 
+def summary_record(fit: Fit) -> dict:
+    """What a reader wants of a fit."""
+    table = fit.table()
+    plain = ("converged", "failure", "boundary", "notes", "loglik", "aic", "bic", "half_life")
+    return {
+        "description": " ".join([f"{fit.model.describe()}.", *model_in_words(fit.spec)]),
+        "model": model_record(fit.model),
+        **{name: getattr(fit, name) for name in (*plain, "n_children", "n_visits")},
+        "params": fit.params.to_dict(),
+        **{name: table[name].to_dict() for name in ("se", "lower", "upper", "p")},
+        "sandwich_se": fit.sandwich_se.to_dict(),
+        "left_out": fit.sample.left_out,
+    }
+
+
 def fit_record(fit: Fit) -> dict:
     return {
-        "converged": fit.converged,
-        "loglik": fit.loglik,
-        "params": fit.params.to_dict(),
-        "se": fit.se.to_dict(),
-        "boundary": fit.boundary,
-        "notes": fit.notes,
+        **summary_record(fit),
         "sample": asdict(fit.sample),
         "fingerprint": fit.fingerprint,
         "population": population_record(fit.population),

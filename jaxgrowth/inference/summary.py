@@ -64,7 +64,12 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     def probability(value: float) -> str:
         return "" if np.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
 
-    return pd.DataFrame({k: v.map(probability if k == "p" else number) for k, v in table.items()})
+    def text(column: pd.Series) -> pd.Series:
+        if column.dtype.kind == "f":
+            return column.map(probability if column.name == "p" else number)
+        return column.map("{:,}".format if column.dtype.kind == "i" else str)
+
+    return pd.DataFrame({name: text(column) for name, column in table.items()})
 
 
 def model_in_words(spec: Specification) -> list[str]:

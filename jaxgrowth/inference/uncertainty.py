@@ -8,7 +8,7 @@ from jaxgrowth.inference.objective import Objective
 from jaxgrowth.inference.optimiser import Optimum
 from jaxgrowth.inference.result import Fit, Sample
 from jaxgrowth.models.lmm import LMM
-from jaxgrowth.models.parameters import jacobian
+from jaxgrowth.models.parameters import Parameterisation, jacobian
 
 AT_ZERO = 0.03  # in standard errors
 WEAK = 8.0  # a standard error of this many times a coordinate's scale
@@ -19,11 +19,12 @@ def _inverse(curvature: np.ndarray) -> np.ndarray:
     return np.linalg.inv(curvature / size) / size
 
 
-def _snap(objective: Objective, x: np.ndarray, se: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def _snap(
+    parameters: Parameterisation, vector: np.ndarray, unit: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
     """Put SDs that have converged on zero exactly there, and name what is on the boundary."""
-    parameters = objective.parameters
-    x, boundary = x.copy(), []
-    negligible = np.abs(x) < AT_ZERO * np.minimum(se, objective.chart.scale)
+    x, boundary = vector.copy(), []
+    negligible = np.abs(x) < AT_ZERO * unit
     is_entry = np.arange(parameters.size) >= parameters.n_terms
     for root in parameters.roots[negligible[parameters.roots]]:
         row = np.flatnonzero(is_entry & (parameters.owner == parameters.owner[root]))
@@ -44,11 +45,16 @@ def conclude(objective: Objective, optimum: Optimum, integration: str) -> Fit:
     if isinstance(bound.spec.model, LMM):
         # The fixed effects are then orthogonal to the rest, and their covariance is (X'V⁻¹X)⁻¹.
         curvature = curvature * np.equal.outer(objective.linear, objective.linear)
+    vector, change = chart.vector(x), jacobian(chart.vector, x)
     covariance = np.full_like(curvature, np.nan)
     if not optimum.failure:
         covariance = _inverse(curvature)
         se = np.sqrt(np.diag(covariance))
-        x, boundary = _snap(objective, x, se)
+        covariance = change @ covariance @ change.T
+        unit = np.minimum(
+            np.sqrt(np.diag(covariance)), np.linalg.norm(change * chart.scale, axis=1)
+        )
+        vector, boundary = _snap(parameters, vector, unit)
         vague = ~objective.linear & (se > WEAK * objective.leeway(x))
         if isinstance(chart, RateChart) and se[chart.rate] > 1.5 and abs(x[chart.rate]) > 2:
             boundary.append(parameters.label_of(chart.rate))
@@ -61,12 +67,15 @@ def conclude(objective: Objective, optimum: Optimum, integration: str) -> Fit:
             n for n in map(parameters.label_of, np.flatnonzero(vague)) if n not in boundary
         ]:
             notes.append(f"The data say little about {listing(weak)}.")
+        if optimum.unsettled:
+            notes.append(
+                "Some children's effects are far from normal, as after gross outliers. The "
+                f"log-likelihood moved by {optimum.unsettled:.2g} between the two finest rules."
+            )
 
-    change = jacobian(chart.vector, x)
-    covariance = change @ covariance @ change.T
     return Fit(
         spec=bound.spec,
-        vector=chart.vector(x),
+        vector=vector,
         floor=objective.marginal.floor,
         vector_covariance=covariance,
         score_outer=optimum.point.evaluation.outer,

@@ -110,7 +110,6 @@ def test_reversion_too_fast_to_see_is_said():
 
 
 def test_a_fit_that_did_not_converge_says_so_everywhere(monkeypatch, tmp_path):
-    monkeypatch.setattr(optimiser, "MAX_STEPS", 1)
     monkeypatch.setattr(optimiser, "MAX_HESSIANS", 0)
     fit = jg.fit(PLAIN_OU, as_cohort(simulate_ou(13)))
     fit.save(tmp_path / "fit.json")

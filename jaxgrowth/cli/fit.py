@@ -1,0 +1,141 @@
+"""`jaxgrowth fit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jaxgrowth import progress
+from jaxgrowth.cli.model_options import DeviceOption, ModelChoice, takes_model
+from jaxgrowth.cli.output import JsonFlag, show, show_json, tell
+from jaxgrowth.cli.reading import Source, reads_file
+from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.files import check_output
+
+if TYPE_CHECKING:
+    from jaxgrowth.data.cohort import Cohort
+    from jaxgrowth.inference.result import Fit
+
+NOT_CONVERGED = 3  # the exit status
+
+
+def _option(text: str, panel: str) -> Any:
+    return typer.Option(help=text, rich_help_panel=panel)
+
+
+@reads_file()
+@takes_model()
+def fit(
+    source: Source,
+    model: ModelChoice,
+    integration: Annotated[str, _option("quadrature (exact) | laplace.", "Method")] = "quadrature",
+    reml: Annotated[bool, _option("Restricted maximum likelihood, for an LMM.", "Method")] = False,
+    compare: Annotated[
+        list[str] | None, _option("Also fit sde, ou or lmm, or read a saved fit.", "Method")
+    ] = None,
+    search: Annotated[bool, _option("Search SDEs and LMMs, up to --degree.", "Method")] = False,
+    criterion: Annotated[str, _option("What --search ranks by: aic | bic.", "Method")] = "aic",
+    bayes: Annotated[bool, _option("Sample the posterior too.", "Method")] = False,
+    draws: Annotated[int, _option("For --bayes, in each chain.", "Method")] = 1000,
+    chains: Annotated[int, _option("For --bayes.", "Method")] = 4,
+    seed: Annotated[int, _option("For --bayes.", "Method")] = 0,
+    device: DeviceOption = "auto",
+    save: Annotated[Path | None, _option("Write the fit as JSON.", "Output")] = None,
+    report: Annotated[Path | None, _option("Write a page of HTML.", "Output")] = None,
+    effects: Annotated[Path | None, _option("Write the children's effects.", "Output")] = None,
+    audit: Annotated[Path | None, _option("Write every row left out or merged.", "Output")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Fit a model by maximum likelihood. With no model options, a mixed polynomial SDE."""
+    import jaxgrowth as jg
+    from jaxgrowth.data.writing import check_table_output
+    from jaxgrowth.inference.storage import summary_record
+
+    inputs = [*source.paths, *map(Path, compare or [])]
+    outputs = [check_output(path, inputs).resolve() for path in (save, report) if path]
+    for table in filter(None, (effects, audit)):
+        check_table_output(table, inputs)
+        outputs.append(table.resolve())
+    if len(set(outputs)) < len(outputs):
+        raise JaxgrowthError("Two of the outputs have the same name.")
+    if (search or bayes) and (reml or integration != "quadrature"):
+        raise JaxgrowthError("--search and --bayes use the exact likelihood, without --reml.")
+
+    cohort = source.cohort()
+    record: dict[str, Any] = {}
+    comparison = None
+    with progress.spinner():
+        if search:
+            found = jg.search(cohort, criterion=criterion, device=device, **model.search_options())
+            result, comparison, record["search"] = found.best, found.table, found.to_dict()
+        else:
+            chosen = model.build(cohort)
+            result = jg.fit(chosen, cohort, integration=integration, reml=reml, device=device)
+        if compare:
+            comparison = record["comparison"] = jg.compare(_rivals(result, cohort, compare))
+    posterior = None
+    if bayes:
+        from jaxgrowth.inference.bayes import storage
+
+        posterior = jg.sample(
+            result.model, cohort, draws=draws, chains=chains, seed=seed, device=device
+        )
+        record["posterior"] = storage.summary_record(posterior)
+
+    if json:
+        show_json(summary_record(result) | record)
+    else:
+        table = comparison.to_string(na_rep="", float_format="{:.3f}".format) if compare else None
+        parts = [found if search else None, result, table, posterior and posterior.describe()]
+        show("\n\n".join(str(part) for part in parts if part is not None))
+    with progress.spinner():
+        if save:
+            (posterior or result).save(save)
+        _write_tables(result, effects, audit)
+        if report:
+            write_page(result, report, comparison, posterior)
+    if outputs:
+        tell(f"Wrote {', '.join(str(p) for p in (save, report, effects, audit) if p)}.")
+    if not (result.converged and (posterior or result).converged):
+        raise typer.Exit(NOT_CONVERGED)
+
+
+def _rivals(result: "Fit", cohort: "Cohort", names: list[str]) -> dict[str, "Fit"]:
+    import jaxgrowth as jg
+    from jaxgrowth.models.default import rival
+
+    fits = {f"{result.model.describe()} (above)": result}
+    for name in names:
+        if Path(name).suffix:
+            fits[name] = jg.load(name)
+            continue
+        for kind in name.lower().replace(",", " ").split():
+            model = rival(kind, result.model, cohort)
+            fits[model.describe()] = jg.fit(model, cohort, device=result.device)
+    return fits
+
+
+def _write_tables(result: "Fit", effects: Path | None, audit: Path | None) -> None:
+    import pandas as pd
+
+    from jaxgrowth.data.writing import write_table
+
+    cohort = result.data.cohort
+    if audit:
+        lines = pd.concat([cohort.audit, result.audit]).sort_values("row", kind="stable")
+        write_table(lines, audit, cohort.sources)
+    if effects:
+        result.require_converged()
+        both = result.random_effects.join(result.random_effects_sd.add_suffix("_sd"))
+        write_table(both.reset_index(), effects, cohort.sources)
+
+
+def write_page(result: "Fit", path: Path, comparison: Any = None, posterior: Any = None) -> None:
+    """The report, with every section that applies."""
+    from jaxgrowth.report.fit import write_report
+    from jaxgrowth.report.posterior import posterior_sections
+    from jaxgrowth.report.predictive import predictive_section
+
+    sections = [predictive_section(result)] if result.converged else []
+    sections += posterior_sections(posterior) if posterior else []
+    write_report(result, path, comparison=comparison, sections=sections)
