@@ -26,13 +26,19 @@ def main() -> None:
         "null": (TWO_SITE_MODEL, design, TWO_SITE_PARAMS | {NULL_TERM: 0.0}),
     }
     result = jg.study(scenarios, replicates=options.replicates, checkpoint=options.checkpoint)
-    print(result)
-
     table = result.table.droplevel("method")
+    print("| Term | Truth | Bias (MC error) | Empirical SE | Model SE | Coverage |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for row in table.loc["published"].itertuples():
+        print(
+            f"| `{row.Index}` | {row.truth:.4g} | {row.bias:.2g} ({row.bias_mcse:.2g}) "
+            f"| {row.empirical_se:.3g} | {row.model_se:.3g} | {row.coverage:.1%} |"
+        )
+    print("", *result.summary().remarks, sep="\n")
     fixed = [term for term in TWO_SITE_PARAMS if not term.startswith("sd(")]
     coverage = table.loc["published"].loc[fixed, "coverage"]
     rejection = table.loc[("null", NULL_TERM), "rejection"]
-    print(f"\nThe fixed effects' intervals cover {coverage.min():.1%} to {coverage.max():.1%}.")
+    print(f"The fixed effects' intervals cover {coverage.min():.1%} to {coverage.max():.1%}.")
     print(f"The null effect, {NULL_TERM}, is rejected {rejection:.1%} of the time.")
     if not (coverage.between(*COVERAGE).all() and REJECTION[0] <= rejection <= REJECTION[1]):
         raise SystemExit(f"Expected coverage within {COVERAGE} and rejection within {REJECTION}.")
