@@ -25,7 +25,7 @@ def posterior_sections(posterior: "Posterior", level: float = 0.95) -> list[Sect
     if len(drawn) < len(labels):
         remarks.append(f"The figures show {len(drawn)} parameters, the worst mixed among them.")
 
-    caption = f"The draws of each parameter, with their median, central half and {100 * level:g}% interval."
+    caption = f"The draws, with their median, central half and {100 * level:g}% interval."
     estimates: list[Item] = [
         *map(Alert, posterior.problems),
         summary.heading,

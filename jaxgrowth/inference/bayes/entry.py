@@ -1,38 +1,68 @@
 """The distribution at a cohort's entry for each draw, where first visits were not modelled."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
-from jaxgrowth.inference.bayes.likelihood import PLACING
-from jaxgrowth.inference.chart import Chart
+from jaxgrowth.engine.runtime import computing, spread
+from jaxgrowth.inference.bayes.priors import make_priors
+from jaxgrowth.inference.bayes.space import Located, make_space
+from jaxgrowth.inference.bayes.target import Target, approximate
 from jaxgrowth.inference.entry import from_entry
 from jaxgrowth.inference.objective import Objective
-from jaxgrowth.inference.optimiser import begin
 from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Bound, Population, bind
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _StartTarget(Target):
+    """Over the start's coordinates alone, whose elements depend on no others."""
+
+    of_start: np.ndarray
+    held: np.ndarray
+    """The vector's other elements."""
+
+    def expand(self, x: np.ndarray) -> tuple[Located, np.ndarray, np.ndarray]:
+        whole = np.zeros(len(self.of_start))
+        whole[self.of_start] = x
+        located, jacobian, slope = super().expand(whole)
+        vector = np.array(located.vector)
+        vector[~self.of_start] = self.held
+        own = jacobian[:, self.of_start] * self.of_start[:, None]
+        return located._replace(vector=vector), own, slope[self.of_start]
 
 
 def draws_from_entry(bound: Bound, vectors: np.ndarray, seed: int, device: str) -> Population:
     """`vectors` `[draw, element]` under `first_visit="model"`, with their parameters as they are.
 
-    The start's parameters are drawn given each, from a normal approximation about their estimates
-    at the posterior mean. First visits thus add uncertainty, but do not move the posterior.
+    The start's parameters are drawn given each, under their default priors, from a normal
+    approximation in the sampler's coordinates. First visits do not move the other parameters.
     """
-    mean = vectors.mean(axis=0)
-    centre = from_entry(bound, Population(bound.spec, mean, LEAST_FLOOR), device)
-    if len(centre.vector) == len(mean):
-        return centre._replace(vector=vectors)
+    spec, mean = bound.spec, vectors.mean(axis=0)
+    if spec.layout.has_start or not isinstance(spec.model, SDE):
+        centre = from_entry(bound, Population(spec, mean, LEAST_FLOOR), device)
+        return centre._replace(vector=vectors + (centre.vector - mean))
 
-    objective = Objective.build(bind(centre.spec, bound.cohort), device, centre.floor)
-    scale, start = objective.chart.scale, objective.of_start
-    objective = objective.using(Chart(scale, np.arange(len(scale))))
-    curvature = objective.curvature(begin(objective, centre.vector, PLACING))
-    # The scales stand in as a prior, for a start on which the data say little.
-    own = curvature[np.ix_(start, start)] * np.outer(scale[start], scale[start])
-    values, axes = np.linalg.eigh(own)
-    root = scale[start, None] * axes / np.sqrt(np.abs(values) + 1)
-    pull = (mean - vectors) @ curvature[np.ix_(~start, start)] @ root
-    noise = np.random.default_rng(seed).standard_normal(pull.shape)
-    extended = np.empty((len(vectors), len(scale)))
+    modelled = replace(spec, model=replace(spec.model, first_visit="model"))
+    with computing(device):
+        objective = Objective.build(bind(modelled, bound.cohort), device, LEAST_FLOOR)
+        space, start = make_space(objective, make_priors(objective, None)), objective.of_start
+        first = space.near(objective.origin, objective.parameters)[start]
+        target = _StartTarget(space, objective.marginal, of_start=start, held=mean)
+        target, normal = approximate(target, [first])
+        target = replace(target, effort=target.effort._replace(nodes=5))
+
+        def pull(step: np.ndarray) -> np.ndarray:
+            """How far the start's mode moves, in its SDs, with this step in the rest."""
+            ends = (replace(target, held=mean + s).at(normal.centre) for s in (step, -step))
+            return np.subtract(*(end.gradient for end in ends)) @ normal.root / 2
+
+        # The draws' principal axes, each one SD long, and the draws' scores on them.
+        scores, lengths, axes = np.linalg.svd(vectors - mean, full_matrices=False)
+        size = np.sqrt(len(vectors))
+        z = size * scores @ np.array(spread(pull, lengths[:, None] * axes / size))
+        z += np.random.default_rng(seed).standard_normal(z.shape)
+        extended = np.asarray(target.locate(normal.centre + z @ normal.root.T).vector)
     extended[:, ~start] = vectors
-    extended[:, start] = centre.vector[start] + (pull + noise) @ root.T
-    return centre._replace(vector=extended)
+    return Population(objective.bound.spec, extended, LEAST_FLOOR)

@@ -164,7 +164,7 @@ def warm_up(
     count: int,
     target_accept: float,
     tick: Callable[[], None],
-) -> tuple[Target, Settings]:
+) -> tuple[Target, Normal, Settings]:
     """Tune the step sizes, and correct the whitening and the quadrature from the pooled chains."""
     sizes = np.diff(np.round(np.cumsum([0, *WARM_UP_SHARES]) * count).astype(int))
     seen = []
@@ -175,7 +175,7 @@ def warm_up(
             seen.append(path[:, size // 4 if stage == 1 else 0 :])
             normal = _corrected(normal, np.concatenate(seen, axis=1).reshape(-1, path.shape[-1]))
             target = refine(target, extremes(path[:, size // 4 :], 12), TOLERANCE)[0]
-    return target, settings._replace(tuning=np.False_)
+    return target, normal, settings._replace(tuning=np.False_)
 
 
 def _corrected(normal: Normal, draws: np.ndarray) -> Normal:

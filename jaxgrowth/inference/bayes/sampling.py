@@ -35,7 +35,9 @@ from jaxgrowth.progress import report, spinner
 
 PROBES = 16
 # The warm-up and the acceptance rate, for a posterior that is nearly normal and for any other.
-EASY, HARD = (150, 0.8), (300, 0.95)
+EASY, HARD = (150, 0.8), (250, 0.88)
+CAREFUL = 0.98
+"""The acceptance rate for a second try, after divergences."""
 Stage = Callable[[str, int], Callable[[], None]]
 """Starts a bar with a name and a length, and returns what moves it on by one."""
 
@@ -156,15 +158,20 @@ def _by_nuts(
     warmup = request.warmup or (EASY if easy else HARD)[0]
     accept = request.target_accept or (EASY if easy else HARD)[1]
     chains = nuts.begin(target, normal, request.chains, rng)
-    tick = stage("Warming up", request.chains * warmup)
-    target, settings = nuts.warm_up(target, normal, chains, warmup, accept, tick)
-    name, length = "Sampling", request.chains * request.draws
-    while True:  # each turn takes a finer rule, of which there are few
-        drawn = nuts.advance(target, chains, settings, request.draws, stage(name, length))
+    again, settings = "", None
+    while True:  # each turn takes a finer rule, of which there are few, or the one careful step
+        if settings is None:
+            tick = stage(f"Warming up{again}", request.chains * warmup)
+            target, normal, settings = nuts.warm_up(target, normal, chains, warmup, accept, tick)
+        tick = stage(f"Sampling{again}", request.chains * request.draws)
+        drawn = nuts.advance(target, chains, settings, request.draws, tick)
+        if drawn.statistics["diverging"].any() and not request.target_accept and accept < CAREFUL:
+            accept, again, settings = CAREFUL, ", with shorter steps", None
+            continue
         checked, error = refine(target, extremes(drawn.x, 30), 2 * TOLERANCE)
         if checked.effort == target.effort:
             break
-        target, name = checked, f"Sampling again, on {checked.effort.nodes} nodes"
+        target, again = checked, f", on {checked.effort.nodes} nodes"
     run = Run("nuts", int(request.seed), target.effort.nodes, error, int(warmup), float(accept))
     return drawn.x, drawn.statistics, run
 

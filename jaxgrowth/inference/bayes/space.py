@@ -160,11 +160,11 @@ class Space:
         return x
 
 
-def make_space(objective: Objective, priors: Priors, fit: Fit) -> Space:
+def make_space(objective: Objective, priors: Priors, fit: Fit | None = None) -> Space:
     chart, parameters = objective.chart, objective.parameters
     scale, zero = chart.scale.copy(), np.zeros(parameters.size)
     # An SD's coordinate turns from logarithmic to linear about where the data can tell it from 0.
-    se = fit.se.to_numpy()[np.argsort(parameters.elements)]
+    se = fit.se.to_numpy()[np.argsort(parameters.elements)] if fit else scale
     roots = parameters.roots[se[parameters.roots] > 0]
     scale[roots] = np.minimum(se[roots], scale[roots])
     entries = parameters.structure.layout.entries
@@ -175,8 +175,9 @@ def make_space(objective: Objective, priors: Priors, fit: Fit) -> Space:
     free = np.isinf(priors.low[k]) and np.isinf(priors.high[k])
     power, reference = chart.power.copy(), unit * chart.reference
     power[k], scale[k] = 0, reference
-    fitted = np.hypot(fit.vector[k] + fit.vector @ chart.centring, unit) / reference
-    scale[roots] /= np.clip(fitted, 0.1, 10) ** power[roots]
+    if fit:
+        fitted = np.hypot(fit.vector[k] + fit.vector @ chart.centring, unit) / reference
+        scale[roots] /= np.clip(fitted, 0.1, 10) ** power[roots]
     return Space(
         priors, scale, power, chart.log_power, chart.centring * free, unit, reference, entries, k
     )

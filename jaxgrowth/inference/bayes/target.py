@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
@@ -62,14 +62,19 @@ class Target:
     effort: Effort = PLACING
     anchor: Evaluation | None = None
 
+    def expand(self, x: np.ndarray) -> tuple[Located, np.ndarray, np.ndarray]:
+        """The point, with the derivatives of its vector and of its log prior."""
+        located, (jacobian, prior_slope) = jax.device_get(_locate(self.space, x))
+        return located, jacobian, prior_slope
+
     def locate(self, x: np.ndarray) -> Located:
         """In NumPy. It maps over leading axes."""
-        points = [jax.device_get(_locate(self.space, row)[0]) for row in x.reshape(-1, x.shape[-1])]
+        points = [self.expand(row)[0] for row in x.reshape(-1, x.shape[-1])]
         stacked = map(np.array, zip(*points))
         return Located(*(part.reshape(x.shape[:-1] + part.shape[1:]) for part in stacked))  # type: ignore[arg-type]
 
     def at(self, x: np.ndarray) -> Value:
-        located, (jacobian, prior_slope) = jax.device_get(_locate(self.space, x))
+        located, jacobian, prior_slope = self.expand(x)
         evaluation = self.marginal.evaluate(located.vector, self.effort, self.anchor)
         with np.errstate(all="ignore"):
             value = evaluation.loglik + located.log_prior
@@ -81,8 +86,11 @@ class Target:
     def densities(self, points: np.ndarray) -> np.ndarray:
         return np.array(spread(lambda x: self.at(x).log_density, points))
 
-    def anchored(self, x: np.ndarray) -> "Target":
+    def anchored(self, x: np.ndarray) -> Self:
         return replace(self, anchor=replace(self, effort=PLACING).at(x).evaluation)
+
+
+T = TypeVar("T", bound=Target)
 
 
 def efforts(dimensions: int) -> list[Effort]:
@@ -125,7 +133,7 @@ def extremes(draws: np.ndarray, count: int) -> np.ndarray:
     return draws[np.union1d(ends[:: -(-len(ends) // count)], spaced)]
 
 
-def approximate(target: Target, starts: Sequence[np.ndarray]) -> tuple[Target, Normal]:
+def approximate(target: T, starts: Sequence[np.ndarray]) -> tuple[T, Normal]:
     """Climb from the best of `starts` to the mode, anchor there, and measure the curvature.
 
     The priors keep this mode off any boundary on which the likelihood's lies.
