@@ -28,8 +28,9 @@ class Groups(NamedTuple):
     def label(self, parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
         """Join a table for each group, behind the groups' own columns."""
         table = pd.concat(parts, ignore_index=True)
-        keys = self.keys.iloc[np.repeat(np.arange(len(parts)), [len(part) for part in parts])]
-        return pd.concat([keys.reset_index(drop=True), table], axis=1)
+        for k, (name, column) in enumerate(self.keys.items()):
+            table.insert(k, name, column.array.repeat([len(part) for part in parts]))
+        return table
 
 
 def group_children(cohort: Cohort, by: By, taken: Collection[str] = ()) -> Groups:

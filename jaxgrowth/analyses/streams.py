@@ -19,7 +19,7 @@ from jaxgrowth.analyses.groups import By, group_children
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
 from jaxgrowth.data.limits import require_rows
 from jaxgrowth.engine.runtime import computing
-from jaxgrowth.engine.streams import TILE, Slices, advance
+from jaxgrowth.engine.streams import TILE, Front, Steps, advance
 from jaxgrowth.errors import JaxgrowthError, ModelError
 from jaxgrowth.inference.result import Fit
 from jaxgrowth.models.sde import SDE
@@ -29,7 +29,7 @@ FOLDS = 10
 PAPER_DAYS = 730.5
 PAPER_STARTS = np.array([0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
 PAPER_Z = np.arange(-4, 2.25, 0.5)
-PATHS = 80  # a call: the paper's grid has 78
+PATHS, STEPS = 80, 23  # in one call. The paper's grid has 78 paths of up to 91 steps.
 
 Numbers = float | Sequence[float] | np.ndarray
 
@@ -123,12 +123,13 @@ def _group(
         for k, start in enumerate(together):
             begun = ages > start - grid.step / 2
             z = paths[begun, :, k].T
-            index = np.indices(z.shape).reshape(3, -1)
-            columns = (grid.z[index[0]], index[1], start + grid.step * index[2], z.ravel())
-            parts[start] = (np.full(z.size, start), *columns)
-    columns = [np.concatenate(x) for x in zip(*(parts[start] for start in starts))]
-    table = pd.DataFrame(dict(zip(COLUMNS, columns or [np.zeros(0, int)] * 5)), copy=False)
-    return table[table["z"].notna()]  # a fold with no child makes no prediction
+            index = np.indices(z.shape, sparse=True)
+            columns = (start, grid.z[index[0]], index[1], start + grid.step * index[2], z)
+            parts[start] = np.broadcast_arrays(*columns)
+    joined = [np.concatenate(x, None) for x in zip(*(parts[start] for start in starts))]
+    table = pd.DataFrame(dict(zip(COLUMNS, joined or [np.zeros(0, int)] * 5)), copy=False)
+    empty = table["z"].isna()  # a fold with no child makes no prediction
+    return table[~empty] if empty.any() else table
 
 
 def _follow(
@@ -144,31 +145,41 @@ def _follow(
     ages = grid.starts[0] + grid.step * steps
     times, seen = spec.model_time(ages), np.searchsorted(entered, ages - 1e-9 * grid.step)
 
-    size = 4 * TILE * FOLDS
+    size = TILE * FOLDS
     while size < len(who):
-        size *= 2  # so that few shapes are ever compiled
+        size += (
+            -(-size // (4 * TILE * FOLDS)) * TILE * FOLDS
+        )  # so that few shapes are ever compiled
     who = np.pad(who, (0, size - len(who)), mode="edge")
     first = cohort.first[who]
     own = jax.device_put((parameters[:, who], features[0][first]))
-    slices = jax.device_put(Slices(cohort.values[first], np.zeros(size)))
-    held = latest_visits(cohort, who, ages) if len(features) > 1 else None
-    inputs = jax.device_put(np.zeros((0, size)))
 
     begins = np.repeat(np.rint((grid.starts - grid.starts[0]) / grid.step), len(grid.z))
-    origins = np.tile(grid.z, len(grid.starts))
-    paths = np.zeros((len(ages), FOLDS + 1, -(-len(origins) // PATHS) * PATHS))
-    for k in range(len(ages) - 1):
-        beginning = np.flatnonzero(begins == steps[k])
-        paths[k][:, beginning] = origins[beginning]
-        order = np.full(size, -1, np.int32)
-        order[: seen[k]] = rng.permutation(seen[k])
-        if held is not None:
-            inputs = np.array([x[held[:, k]] for x in features[1:]])
-        given = (*own, inputs, slices, times[k : k + 2], order.reshape(-1, TILE, FOLDS))
-        for at in range(0, len(origins), PATHS):
-            some = slice(at, at + PATHS)
-            slices, paths[k + 1, :, some] = advance(spec.layout, *given, paths[k, 0, some].copy())
-    return ages, paths[:, :, : len(origins)].reshape(len(ages), -1, len(grid.starts), len(grid.z))
+    origins = np.where(steps[:, None] == begins, np.tile(grid.z, len(grid.starts)), np.nan)
+    sets = np.pad(origins, ((0, 0), (0, -len(begins) % PATHS))).reshape(len(ages), -1, PATHS)
+    fronts = [Front(cohort.values[first], np.zeros(size), np.zeros(PATHS))] * sets.shape[1]
+    reached = []
+    for at in range(0, len(ages) - 1, STEPS):
+        some = np.minimum(at + np.arange(STEPS), len(ages) - 2)
+        order = np.full((STEPS, size), -1, np.int32)
+        for row, count in zip(order, seen[at:-1]):
+            row[:count] = rng.permutation(count)
+        inputs = np.zeros((STEPS, len(features) - 1, size))
+        if len(features) > 1:
+            held = latest_visits(cohort, who, ages[some]).T
+            inputs = np.stack([x[held] for x in features[1:]], 1)
+        given = (times[some[:, None] + [0, 1]], inputs, order.reshape(STEPS, TILE, -1, FOLDS))
+        for k, front in enumerate(fronts):
+            fronts[k], points = advance(spec.layout, *own, front, Steps(*given, sets[some, k]))
+            reached.append(points)
+    moved = np.concatenate(
+        [np.concatenate(reached[k :: len(fronts)]) for k in range(len(fronts))], 2
+    )
+    paths = np.repeat(origins[:, None], FOLDS + 1, 1)
+    np.copyto(
+        paths[1:], moved[: len(ages) - 1, :, : len(begins)], where=np.isnan(origins[1:, None])
+    )
+    return ages, paths.reshape(len(ages), -1, len(grid.starts), len(grid.z))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

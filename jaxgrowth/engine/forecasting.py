@@ -15,7 +15,7 @@ from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.mixture import Mixture, Rung, Table
 from jaxgrowth.engine.runtime import find_devices, n_cores, spread
 
-LADDER = tuple(map(Rung, (3, 6, 8, 11, 16, 24, 40, 64), (1, 3, 4, 5, 7, 10, 16, 24)))
+LADDER = tuple(map(Rung, (3, 6, 8, 11, 16, 24, 40, 64), (1, 3, 5, 6, 8, 11, 16, 24)))
 """The first rung only guesses the quantiles."""
 TOLERANCE = 2e-3  # between two rungs, in SDs. The finer one is about ten times closer.
 LAST_TOLERANCE = 2e-2

@@ -1,65 +1,82 @@
-"""One step of every stream: which child weighs most at each point, and where it goes."""
+"""Steps of every stream at once: which child weighs most at each point, and where it goes."""
 
-from functools import partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxgrowth.engine.layout import Layout, Transition
+from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.runtime import kernel, settle
 
-TILE = 8  # XLA's argmax is slow, so it only sees the maximum of each tile of children
+TILE = 24  # children whose weights are compared before any is stored
+_NOBODY = -1e300
 
 
-class Slices(NamedTuple):
-    """Each child's slice density at the present age, from its own first visit."""
+class Front(NamedTuple):
+    """At one age: each child's slice density from its own first visit, and each path's point."""
 
     mean: Array
     variance: Array
+    z: Array
 
 
-def _weight(z: Array, mean: Array, curvature: Array, height: Array) -> Array:
-    return height - curvature * (z - mean) ** 2
+class Steps(NamedTuple):
+    """The first axis is the step."""
+
+    span: Array
+    """Its two ends, in model time."""
+    inputs: Array
+    order: Array
+    """`[step, member, tile, fold]`: the children who have been seen, with -1 in empty places."""
+    origin: Array
+    """`[step, path]`: where a path starts, at the step when it does, and otherwise NaN."""
+
+
+def _heaviest(front: Front, order: Array) -> tuple[Array, Array]:
+    """`[1 + fold, path]`: the heaviest child of all and of each fold, and whether there is one.
+
+    XLA's argmax is many times slower than its max, so a weight carries its child in its last bits.
+    """
+    usable = (front.variance > 0) & jnp.isfinite(front.variance + front.mean)
+    parts, absent = (front.mean, 1 / front.variance, -jnp.log(front.variance)), (0, 0, _NOBODY)
+    own = settle([jnp.where(usable, part, x) for part, x in zip(parts, absent)])
+    who, last_bits = jnp.maximum(order, 0), 2 ** order.size.bit_length() - 1
+    dealt = [jnp.where(order < 0, x, p.at[who].get(mode="clip")) for p, x in zip(own, absent)]
+    mean, curvature, height, who = (x[..., None] for x in settle([*dealt, who.astype(int)]))
+
+    def weight(k: int) -> Array:
+        bits = (height[k] - curvature[k] * (front.z - mean[k]) ** 2).view(jnp.int64)
+        return (bits & ~last_bits | who[k]).view(jnp.float64)
+
+    tiles = settle(reduce(lambda a, b: jnp.where(a > b, a, b), map(weight, range(TILE))))
+    folds = tiles.max(0)
+    best = jnp.concatenate([folds.max(0, keepdims=True), folds])
+    return best.view(jnp.int64) & last_bits, best > _NOBODY / 2
 
 
 @kernel
 def advance(
-    layout: Layout,
-    parameters: Array,
-    first: Array,
-    inputs: Array,
-    slices: Slices,
-    span: Array,
-    order: Array,
-    z: Array,
-) -> tuple[Slices, Array]:
-    """The slices at the end of `span`, and the next point `[1 + fold, path]` from each `z`.
+    layout: Layout, parameters: Array, first: Array, front: Front, steps: Steps
+) -> tuple[Front, Array]:
+    """The front after `steps`, and the points `[step, 1 + fold, path]` that each one reaches.
 
-    `first` is the time of each child's first visit, and `order` `[tile, member, fold]` deals the
-    children who have been seen into folds, with -1 for an empty place.
+    `first` is the time of each child's first visit.
     """
-    child = list(parameters)
-    # A child moves only from its first visit, which may fall within this step or after it.
-    before, after = (jnp.vstack([jnp.maximum(first, t), inputs]) for t in span)
-    step: Transition = layout.process.step(child[: layout.n_shape], before, after)
-    decay, shift = settle((step.decay, step.shift([child[p] for p in layout.linear])))
-    noise = step.variance * layout.noise_variance(child)
-    moved = Slices(decay * slices.mean + shift, decay**2 * slices.variance + noise)
+    child = settle(list(parameters))
+    noise = settle(layout.noise_variance(child))
 
-    usable = (slices.variance > 0) & jnp.isfinite(slices.variance + slices.mean)
-    parts = (slices.mean, 1 / slices.variance, -jnp.log(slices.variance))
-    parts = settle([jnp.where(usable, part, x) for part, x in zip(parts, (0, 0, -jnp.inf))])
-    dealt = settle([jnp.where(order < 0, x, p[order]) for p, x in zip(parts, (0, 0, -jnp.inf))])
-    weights = (_weight(z, *(part[:, k, :, None] for part in dealt)) for k in range(TILE))
-    tile = settle(jnp.argmax(settle(reduce(jnp.maximum, weights)), 0))
+    def one(front: Front, step: Steps) -> tuple[Front, Array]:
+        z = jnp.where(jnp.isnan(step.origin), front.z, step.origin)
+        # A child moves only from its first visit, which may fall within this step or after it.
+        before, after = settle(
+            [jnp.vstack([jnp.maximum(first, t), step.inputs]) for t in step.span]
+        )
+        move = layout.process.step(child[: layout.n_shape], before, after)
+        decay, shift = settle((move.decay, move.shift([child[p] for p in layout.linear])))
+        who, found = _heaviest(front._replace(z=settle(z)), step.order)
+        points = jnp.where(found, decay[who] * z + shift[who], jnp.nan)
+        variance = decay**2 * front.variance + move.variance * noise
+        return Front(decay * front.mean + shift, variance, points[0]), points
 
-    fold = jnp.arange(order.shape[2])[:, None]
-    *members, who = jax.tree.map(lambda part: part[tile, :, fold], [*dealt, order])
-    weight = _weight(z[:, None], *members)
-    pick = partial(jnp.take_along_axis, indices=weight.argmax(2)[:, :, None], axis=2)
-    heaviest, weight = pick(who)[:, :, 0], pick(weight)[:, :, 0]
-    following = jnp.where(weight > -jnp.inf, decay[heaviest] * z + shift[heaviest], jnp.nan)
-    main = jnp.take_along_axis(following, weight.argmax(0)[None], 0)
-    return moved, jnp.concatenate([main, following])
+    return lax.scan(one, front, steps)

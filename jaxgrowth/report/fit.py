@@ -150,6 +150,7 @@ def _diagnostics(fit: Fit) -> Section:
 
 def _figures(fit: Fit, by: By) -> Section:
     cohort = fit.data.cohort
+    group_children(cohort, by)  # a mistaken column is the caller's to hear of
 
     def trajectories() -> list[Item]:
         caption = "Children's trajectories and their mean, with three picked out at random."

@@ -1,0 +1,56 @@
+"""Fits that the tests of prediction share, since each new model takes seconds to compile."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+import jaxgrowth as jg
+from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.models.specification import Population, bind
+from tests.oracles import as_cohort, simulate_ou
+
+MONTH = 30.4375
+SPLINE_LMM = jg.LMM("bs(t, df=4) + arm + x", "1 + t", residual="ar1")
+
+
+@cache
+def cubic_fit():
+    return jg.fit(jg.datasets.TWO_SITE_MODEL, jg.datasets.two_site(240))
+
+
+def with_arms(seed, n=120, **options):
+    frame = simulate_ou(seed, n, trend=-0.5, half_life=40, **options)
+    return frame.assign(arm=np.where(frame["group"], "b", "a"))
+
+
+@cache
+def lmm_fit():
+    return jg.fit(SPLINE_LMM, as_cohort(with_arms(1)))
+
+
+@dataclass
+class Known:
+    """An Estimate made of given values, with equal weight on each set of them."""
+
+    data: object
+    values: list
+    device: str = "auto"
+
+    @classmethod
+    def of(cls, model, cohort, *values):
+        return cls(bind(model, cohort), list(values))
+
+    @property
+    def spec(self):
+        return self.data.spec
+
+    def populations(self, count):
+        vectors = map(self.spec.parameters.vector, self.values[:count])
+        return [Population(self.spec, vector, LEAST_FLOOR) for vector in vectors]
+
+
+def entry_params(fit):
+    population = fit.from_entry
+    parameters = population.spec.parameters
+    return dict(zip(parameters.labels, parameters.report(population.vector, population.floor)))
