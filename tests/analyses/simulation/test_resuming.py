@@ -110,8 +110,10 @@ def test_a_cluster_gives_the_same_study_though_a_worker_is_killed(trial, trial_f
 
         def kill_one(done, total):
             if done == 8:
-                busy = next(address for address, tasks in client.processing().items() if tasks)
-                os.kill(victims.pop(busy), signal.SIGKILL)
+                tasks = client.processing()
+                os.kill(
+                    victims.pop(max(tasks, key=lambda worker: len(tasks[worker]))), signal.SIGKILL
+                )
 
         away = jg.study(
             scenarios, methods, replicates=20, client=client, batch_size=2, progress=kill_one

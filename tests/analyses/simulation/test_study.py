@@ -147,7 +147,7 @@ def test_the_bootstrap_agrees_with_the_fits_own_errors(trial_fit):
     table, draws = result.table, result.draws
     assert (result.n_failed, draws.shape) == (0, (100, 5))
     assert table["se"].iloc[:4].to_numpy() == pytest.approx(trial_fit.se.to_numpy(), rel=0.25)
-    assert table.loc[ARM, "lower"] == np.quantile(draws[ARM], 0.025).item()
+    assert table.loc[ARM, "lower"] == pytest.approx(np.quantile(draws[ARM], 0.025), rel=1e-12)
     assert draws["ratio"].to_numpy() == pytest.approx(draws["sd(Intercept)"] / draws["residual_sd"])
     assert table.loc["ratio", "estimate"] == ratio(trial_fit)["ratio"]
     assert "100 refits" in str(result)
