@@ -12,6 +12,7 @@ from jaxgrowth.engine.runtime import find_devices, spread
 from jaxgrowth.engine.separate import ENOUGH, Axes, Solution, fit_separately
 from jaxgrowth.errors import ModelError, listing
 from jaxgrowth.models.base import Link, Model
+from jaxgrowth.models.formulas import variables
 from jaxgrowth.models.lmm import LMM
 from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Bound, bind
@@ -62,6 +63,11 @@ def fit_each(model: Model, cohort: Cohort, *, device: str = "auto") -> pd.DataFr
 
 def _for_one_child(model: Model) -> Model:
     if isinstance(model, LMM):
+        if extra := set(variables(model.random or "0")) - set(variables(model.fixed)):
+            raise ModelError(
+                f"Each child gets its own fixed effects and no random ones. Put {listing(extra)} "
+                "in `fixed`."
+            )
         return replace(model, random=None)
     if not isinstance(model, SDE):
         return model

@@ -7,7 +7,7 @@ treats a coefficient, an SD and a correlation alike, in the optimiser's usual co
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from jaxgrowth.models.parameters import jacobian
 from jaxgrowth.progress import report
 
 SLACK = 0.1  # the spring's SD, in standard errors
-MAX_DOUBLINGS = 7
+MAX_STRIDES, MAX_RETREATS = 9, 4
 _RANGE = {"sd": (0.0, np.inf), "cor": (-1.0, 1.0)}
 
 
@@ -36,7 +36,9 @@ class _Quantity(NamedTuple):
     step: float
     """About a standard error."""
     ends: tuple[float, float]
-    shown: Callable[[np.ndarray], np.ndarray]
+    shown: Callable[[np.ndarray], np.ndarray] = np.asarray
+    start: Callable[[np.ndarray, float], np.ndarray] = lambda vector, target: vector.copy()
+    """Where to begin a refit, from the vector of one nearby."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,19 +85,25 @@ def profile_interval(
     fit.require_converged()
     reach, labels = normal_quantile(level), _labels(fit, parameters)
     objective = replace(Objective.build(fit.data, fit.device, fit.floor), reml=fit.reml)
+
+    @cache
+    def limit(label: str, side: int) -> tuple[float, str]:
+        # An effect that may have no variance may have any correlation.
+        if any(limit(sd, -1)[0] == 0 for sd in _sds_behind(fit, label)):
+            return side, ""
+        report(f"Profiling {label}")
+        try:
+            return _limit(fit, objective, _quantity(fit, objective, label), side, reach), ""
+        except (_Lost, np.linalg.LinAlgError) as reason:
+            return np.nan, f"a refit failed: {reason}"
+
     rows = []
     for label in labels:
-        quantity, limits, notes = _quantity(fit, objective, label), [], []
-        for side in (-1, 1):
-            report(f"Profiling {label}")
-            try:
-                limits.append(_limit(fit, objective, quantity, side, reach))
-            except _Lost as reason:
-                limits.append(np.nan)
-                notes.append(str(reason))
+        limits, notes = zip(limit(label, -1), limit(label, 1))
+        quantity = _quantity(fit, objective, label)
         below, above = quantity.shown(np.array([-1.0, 1.0]))
-        lower, upper = quantity.shown(np.array(limits))[:: 1 if below < above else -1]
-        rows.append((fit.params[label], lower, upper, "; ".join(dict.fromkeys(notes))))
+        lower, upper = quantity.shown(np.array(limits, float))[:: 1 if below < above else -1]
+        rows.append((fit.params[label], lower, upper, notes[0] or notes[1]))
     return pd.DataFrame(rows, index=labels, columns=["estimate", "lower", "upper", "note"])
 
 
@@ -113,6 +121,14 @@ def _labels(fit: Fit, parameters: str | Sequence[str] | None) -> list[str]:
     return labels
 
 
+def _sds_behind(fit: Fit, label: str) -> list[str]:
+    """The SDs of a correlation's two effects. Any other parameter has none."""
+    structure = fit.spec.structure
+    names = [structure.names[p] for p in structure.layout.random]
+    pairs = {f"cor({a},{b})": [f"sd({a})", f"sd({b})"] for a in names for b in names}
+    return pairs.get(label, [])
+
+
 def _quantity(fit: Fit, objective: Objective, label: str) -> _Quantity:
     parameters = fit.spec.parameters
     k = parameters.labels.index(label)
@@ -128,14 +144,25 @@ def _quantity(fit: Fit, objective: Objective, label: str) -> _Quantity:
     elif kind == "sd":
         step = min(step, scale) if step > 0 else scale / 4
     ends = _RANGE.get(kind, (-np.inf, np.inf))
-    return _Quantity(lambda v: parameters.report(v, fit.floor)[..., [k]], step, ends, lambda x: x)
+    quantity = _Quantity(lambda v: parameters.report(v, fit.floor)[..., [k]], step, ends)
+    return quantity._replace(start=partial(_turned, fit, label)) if kind == "cor" else quantity
+
+
+def _turned(fit: Fit, label: str, vector: np.ndarray, target: float) -> np.ndarray:
+    """With a correlation at its target, or a stretched spring would get there by crushing an SD."""
+    parameters = fit.spec.parameters
+    values = dict(zip(parameters.labels, parameters.report(vector, fit.floor)))
+    try:
+        return parameters.vector(values | {label: target})
+    except ModelError:  # the other correlations do not allow it
+        return vector.copy()
 
 
 def _limit(fit: Fit, objective: Objective, quantity: _Quantity, side: int, reach: float) -> float:
     """Where the root of the deviance is `reach`, below the estimate (`side` -1) or above it."""
     estimate, end = float(quantity.of(fit.vector)[0]), quantity.ends[side > 0]
-    if np.isnan(quantity.step) or abs(end - estimate) < 1e-9 * quantity.step:
-        return end  # it is there already, or is a correlation with an effect of no variance
+    if abs(end - estimate) < 1e-9 * quantity.step:
+        return end
     settings = {field.name: getattr(objective, field.name) for field in fields(objective)}
     vectors, profile = {estimate: fit.vector}, [(0.0, estimate)]
 
@@ -143,14 +170,14 @@ def _limit(fit: Fit, objective: Objective, quantity: _Quantity, side: int, reach
     def excess(target: float) -> float:
         if target == estimate:
             return -reach
-        start = vectors[min(vectors, key=lambda known: abs(known - target))].copy()
+        start = quantity.start(vectors[min(vectors, key=lambda x: abs(x - target))], target)
         # An SD of zero is stationary, and would stay there however hard it was pulled.
         stuck = [k for k in objective.parameters.roots if start[k] == 0]
         start[stuck] = 0.1 * objective.chart.scale[stuck]
         pulled = _Pulled(**settings, quantity=quantity, target=target)
         optimum = maximise(pulled, start, fit.integration)
         if optimum.failure:
-            raise _Lost(f"a refit failed: {optimum.failure}")
+            raise _Lost(optimum.failure)
         fall = fit.loglik - optimum.point.loglik
         if fall < -0.1:
             raise JaxgrowthError(
@@ -162,13 +189,22 @@ def _limit(fit: Fit, objective: Objective, quantity: _Quantity, side: int, reach
         miss = profile[-1][0] - reach
         return miss if abs(miss) > 0.02 else 0.0  # near enough to interpolate
 
-    inside = estimate
-    for doubling in range(MAX_DOUBLINGS):
-        distance = (1 + SLACK**2) * reach * quantity.step * 2**doubling
-        target = float(np.clip(estimate + side * distance, *quantity.ends))
-        if excess(target) >= 0:
+    inside, stride, strides, retreats = estimate, (1 + SLACK**2) * reach * quantity.step, 0, 0
+    while strides < MAX_STRIDES and inside != end:
+        target = float(np.clip(inside + side * stride, *quantity.ends))
+        try:
+            beyond = excess(target) >= 0
+        except _Lost:
+            # Far past the limit the model can be degenerate, which need not matter.
+            if (retreats := retreats + 1) > MAX_RETREATS:
+                raise
+            stride = abs(target - inside) / 3
+            continue
+        if beyond:
             brentq(excess, inside, target, xtol=1e-3 * quantity.step, maxiter=20, disp=False)
             (r0, v0), (r1, v1) = sorted(profile, key=lambda point: abs(point[0] - reach))[:2]
             return float(np.clip(v0 + (v1 - v0) * (reach - r0) / (r1 - r0), *quantity.ends))
-        inside = target
+        inside, stride, strides = target, stride * (2 if strides else 1), strides + 1
+    if retreats and inside != end:
+        raise _Lost("the profile could not be followed far enough")
     return end

@@ -176,6 +176,13 @@ def test_a_profile_reaches_the_end_of_the_range():
     assert fall == pytest.approx(chi2.ppf(0.95, 1), abs=0.02)
 
 
+def test_a_correlation_is_profiled_without_crushing_a_weak_effect():
+    frame = simulate_ou(8, n=40, visits=6, gap=90, half_life=10, jitter=0)
+    fit, label = jg.fit(SLOPES, as_cohort(frame)), "cor(Intercept,t)"
+    lower = jg.profile_interval(fit, label).loc[label, "lower"]
+    assert dense_fall(fit, frame, label, lower) == pytest.approx(chi2.ppf(0.95, 1), abs=0.02)
+
+
 def test_an_sde_profile_is_near_the_wald_interval_in_a_large_cohort():
     model = jg.OU(first_visit="condition", measurement_error=False)
     fit = jg.fit(model, as_cohort(simulate_ou(6, n=500)))

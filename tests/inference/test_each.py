@@ -111,6 +111,7 @@ def test_regression_with_ar1_errors_matches_a_dense_gaussian(frame):
     [
         (jg.OU(covariates={"beta": "group"}), "beta:group"),
         (jg.LMM("t + group", None), "constant within a child"),
+        (jg.LMM("1", "1 + t"), "Put t in"),
         (jg.OU(measurement_error=True), "measurement error"),
     ],
 )

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 import pandas as pd
+from numpy.linalg import LinAlgError
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import CPU_WIDTH
@@ -118,7 +119,7 @@ def _try(
             found = fit(model, cohort, device=device)
         terms = family.terms(candidate) if found.converged else []
         p = {term: wald_test(found, family.coefficients(found, term)).p for term in terms}
-    except JaxgrowthError as error:
+    except (JaxgrowthError, LinAlgError) as error:
         return Trial(step, model, str(error), {}, {}), None
     return Trial(step, model, found.failure and f"{found.failure}.", criteria(found), p), found
 
