@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from jaxgrowth.models.specification import Specification
 
 MAX_AGES = 3000
 
-Future = Mapping[str, Any] | pd.DataFrame
+Future: TypeAlias = Mapping[str, Any] | pd.DataFrame
 
 
 def checked_numbers(values: Any, name: str) -> np.ndarray:

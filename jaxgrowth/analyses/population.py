@@ -20,7 +20,7 @@ from jaxgrowth.analyses.future import (
 )
 from jaxgrowth.analyses.groups import By, Groups, group_children, model_groups
 from jaxgrowth.analyses.marginal_estimate import marginal_estimate
-from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
+from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.means import mean_paths
 from jaxgrowth.errors import ModelError
 from jaxgrowth.inference.estimate import Estimate
@@ -93,15 +93,13 @@ def population_mean(
 
 
 def observed_means(cohort: Cohort, groups: Groups, ages: np.ndarray) -> list[pd.DataFrame]:
-    """For each group, the visits that are nearest each age and within half a spacing of the ends.
+    """For each group, the visits that are nearest each age, and within half a default spacing.
 
     The error allows for a child's having several visits there.
     """
-    month = DAYS_PER_UNIT["months"] / DAYS_PER_UNIT[cohort.age_unit]
-    gaps = np.diff(ages) if len(ages) > 1 else np.array([month])
-    edges = np.r_[ages[0] - gaps[0] / 2, ages[:-1] + np.diff(ages) / 2, ages[-1] + gaps[-1] / 2]
-    nearest = np.searchsorted(edges, cohort.ages, side="right") - 1
-    used = (nearest >= 0) & (nearest < len(ages))
+    usual = default_ages(cohort.ages.min(), cohort.ages.max(), cohort.age_unit)
+    nearest = np.searchsorted((ages[:-1] + ages[1:]) / 2, cohort.ages, side="right")
+    used = np.abs(cohort.ages - ages[nearest]) <= np.diff(usual).max(initial=0) / 2
     child, values, size = cohort.child[used], cohort.values[used], len(groups.keys) * len(ages)
     cell = groups.codes[child] * len(ages) + nearest[used]
     runs = np.flatnonzero(np.diff(cell, prepend=-1) | np.diff(child, prepend=-1))
@@ -150,8 +148,8 @@ class _Curve:
         if free := [name for name in names if name not in fixed]:
             rows = latest_visits(cohort, who, self.held).ravel()
             varying |= {name: cohort.column(name).array.take(rows) for name in free}
-        features = features_at(spec, cohort, who, np.full(len(who), count), ages, varying)
-        features = np.reshape(features, (-1, len(who), count)).transpose(2, 0, 1)
+        flat = features_at(spec, cohort, who, np.full(len(who), count), ages, varying)
+        features = np.reshape(flat, (-1, len(who), count)).transpose(2, 0, 1)
         features[:, 0] = spec.model_time(self.ages)[:, None]
         return features
 

@@ -90,7 +90,7 @@ def cross_validate(
             except JaxgrowthError as error:
                 raise type(error)(f"{name}, without fold {k + 1} of {folds}: {error}") from None
             found[name][:, held] = scores
-    scored = np.isfinite(list(found.values())).all((0, 1))
+    scored = np.asarray(np.isfinite(list(found.values())).all((0, 1)))
     table = _table(
         cohort, pairs.take(scored), spans, {k: v[:, scored] for k, v in found.items()}, request
     )

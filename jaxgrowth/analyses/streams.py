@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -123,8 +123,8 @@ def _group(
         for k, start in enumerate(together):
             begun = ages > start - grid.step / 2
             z = paths[begun, :, k].T
-            index = np.indices(z.shape, sparse=True)
-            columns = (start, grid.z[index[0]], index[1], start + grid.step * index[2], z)
+            origin, fold, moves = np.ogrid[: len(z), : FOLDS + 1, : z.shape[2]]
+            columns = (start, grid.z[origin], fold, start + grid.step * moves, z)
             parts[start] = np.broadcast_arrays(*columns)
     joined = [np.concatenate(x, None) for x in zip(*(parts[start] for start in starts))]
     table = pd.DataFrame(dict(zip(COLUMNS, joined or [np.zeros(0, int)] * 5)), copy=False)
@@ -157,7 +157,8 @@ def _follow(
     begins = np.repeat(np.rint((grid.starts - grid.starts[0]) / grid.step), len(grid.z))
     origins = np.where(steps[:, None] == begins, np.tile(grid.z, len(grid.starts)), np.nan)
     sets = np.pad(origins, ((0, 0), (0, -len(begins) % PATHS))).reshape(len(ages), -1, PATHS)
-    fronts = [Front(cohort.values[first], np.zeros(size), np.zeros(PATHS))] * sets.shape[1]
+    front = Front(*jax.device_put((cohort.values[first], np.zeros(size), np.zeros(PATHS))))
+    fronts = [front] * sets.shape[1]
     reached = []
     for at in range(0, len(ages) - 1, STEPS):
         some = np.minimum(at + np.arange(STEPS), len(ages) - 2)
@@ -168,9 +169,11 @@ def _follow(
         if len(features) > 1:
             held = latest_visits(cohort, who, ages[some]).T
             inputs = np.stack([x[held] for x in features[1:]], 1)
-        given = (times[some[:, None] + [0, 1]], inputs, order.reshape(STEPS, TILE, -1, FOLDS))
+        given: Any = (times[some[:, None] + [0, 1]], inputs, order.reshape(STEPS, TILE, -1, FOLDS))
         for k, front in enumerate(fronts):
-            fronts[k], points = advance(spec.layout, *own, front, Steps(*given, sets[some, k]))
+            fronts[k], points = advance(
+                spec.layout, *own, front, Steps._make([*given, sets[some, k]])
+            )
             reached.append(points)
     moved = np.concatenate(
         [np.concatenate(reached[k :: len(fronts)]) for k in range(len(fronts))], 2

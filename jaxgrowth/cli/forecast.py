@@ -52,7 +52,7 @@ def forecast(
     inputs = [saved_fit, *source.paths]
     if output:
         check_table_output(output, inputs)
-    asked = [_number(text) for part in ages for text in part.split(",")] if ages else None
+    asked: Any = [_number(text) for part in ages for text in part.split(",")] if ages else None
     fit = jg.load(saved_fit)
     history = source.cohort(outcome=fit.spec.outcome)
     options: dict[str, Any] = {"threshold": threshold, "level": level, "any_below": any_below}

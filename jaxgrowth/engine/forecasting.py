@@ -15,9 +15,9 @@ from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.mixture import Mixture, Rung, Table
 from jaxgrowth.engine.runtime import find_devices, n_cores, spread
 
-LADDER = tuple(map(Rung, (3, 6, 8, 11, 16, 24, 40, 64), (1, 3, 5, 6, 8, 11, 16, 24)))
+LADDER = tuple(map(Rung, (3, 6, 9, 12, 17, 26, 40, 64), (1, 3, 5, 6, 8, 11, 16, 24)))
 """The first rung only guesses the quantiles."""
-TOLERANCE = 2e-3  # between two rungs, in SDs. The finer one is about ten times closer.
+TOLERANCE = 1e-3  # between two rungs, in SDs. The finer one is several times closer.
 LAST_TOLERANCE = 2e-2
 MOST_NODES = 50_000
 MOST_ITERATIONS = 80
@@ -101,7 +101,7 @@ def _answer(mixture: Mixture, request: Request, observed: np.ndarray) -> np.ndar
     ladder = _ladder(mixture.layout, request.nodes)
     summary, reached = _climb(mixture, request, ladder)
     extra = np.full((request.any_below + 2 * request.scores, *observed.shape), np.nan)
-    for k in np.unique(reached[reached > 0]) if len(extra) else ():
+    for k in np.unique(reached) if len(extra) else ():
         who = reached == k
         part, own = mixture.take(who), summary[..., who]
         if request.any_below:
@@ -116,32 +116,40 @@ def _answer(mixture: Mixture, request: Request, observed: np.ndarray) -> np.ndar
 def _climb(
     mixture: Mixture, request: Request, ladder: Sequence[Rung]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`COLUMNS` `[column, row, child]`, and the rung that each child reached, or 0 for none."""
+    """`COLUMNS` `[column, row, child]`, and the rung that each child reached."""
     targets = ndtri((1 + request.level) / 2) * np.array([-1, 1])[:, None, None]
     rough = mixture.evaluate(ladder[0], np.full((3, *mixture.live.shape), request.threshold))
     last = np.array([rough.mean, rough.sd, rough.below[0], *(rough.mean + targets * rough.sd)])
     summary, who = np.empty_like(last), np.arange(last.shape[-1])
     reached = np.zeros_like(who)
     for k in range(1, len(ladder)):
-        found = _summarise(mixture, ladder[k], request.threshold, targets, last[3:])
+        top = k + 1 == len(ladder)
+        # Below the top, the next rung checks the quantiles, so a longer last step is safe.
+        near = 0.02 if top else 0.2
+        found = _summarise(mixture, ladder[k], request.threshold, targets, last[3:], near)
         moved = np.abs(found - last)
         moved[:2] /= found[1]
         moved[2] *= 2.5  # as the shift in SDs that could cause it
         moved[3:] /= (found[4] - found[3]) / (2 * targets[1])
-        tolerance = TOLERANCE if k + 1 < len(ladder) else LAST_TOLERANCE
+        tolerance = LAST_TOLERANCE if top else TOLERANCE
         if k == 1:
-            tolerance = np.inf if len(ladder) == 2 else -1.0
-        moving = (~(moved.max(0) <= tolerance) & mixture.live).any(0)
-        summary[..., who], reached[who] = found, k * ~moving
-        if not moving.any():
+            tolerance = np.inf if top else -1.0
+        unsettled = ~(moved.max(0) <= tolerance) & mixture.live
+        summary[..., who], reached[who] = np.where(unsettled, np.nan, found), k
+        moving = unsettled.any(0)
+        if top or not moving.any():
             break
         mixture, who, last = mixture.take(moving), who[moving], found[..., moving]
-    summary[..., reached == 0] = np.nan
     return summary, reached
 
 
 def _summarise(
-    mixture: Mixture, rung: Rung, threshold: float, targets: np.ndarray, guess: np.ndarray
+    mixture: Mixture,
+    rung: Rung,
+    threshold: float,
+    targets: np.ndarray,
+    guess: np.ndarray,
+    near: float,
 ) -> np.ndarray:
     """`COLUMNS` on one rung. The few children whose guess was poor iterate, within a bracket."""
 
@@ -155,7 +163,7 @@ def _summarise(
     low, high = table.mean - reach, table.mean + reach
     for _ in range(MOST_ITERATIONS):
         miss, step = _toward(targets, table)
-        close = np.abs(miss) < 0.2
+        close = np.abs(miss) < near
         low, high = np.where(miss > 0, guess, low), np.where(miss < 0, guess, high)
         guess = guess + step
         guess = np.where(close | ((low < guess) & (guess < high)), guess, (low + high) / 2)

@@ -98,9 +98,9 @@ def _carry_forward(
     def visit(carry: tuple, rows: tuple) -> tuple:
         step = layout.process.step(shape, *settle(rows))
         moves = residual_columns(layout, step, 0 * last, linear)
-        moves = jnp.stack(settle(moves + [0 * last] * layout.has_first_error))
+        moved = jnp.stack(settle(moves + [0 * last] * layout.has_first_error))
         decay = settle(step.decay + 0 * last)
-        columns, variance = settle((decay * carry[0] - moves, decay**2 * carry[1] + step.variance))
+        columns, variance = settle((decay * carry[0] - moved, decay**2 * carry[1] + step.variance))
         return (columns, variance), (columns, decay, variance)
 
     return lax.scan(visit, (columns.at[0].add(last), variance), (ahead[:-1], ahead[1:]))[1]

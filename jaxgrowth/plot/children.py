@@ -52,7 +52,7 @@ def find_children(cohort: Cohort, ids: Sequence[Any]) -> np.ndarray:
     """Their positions in the cohort."""
     positions = cohort.ids.get_indexer(list(ids))
     if (positions < 0).any():
-        raise DataError(f"The cohort has no child {ids[np.argmin(positions)]!r}.")
+        raise DataError(f"The cohort has no child {ids[int(np.argmin(positions))]!r}.")
     return positions
 
 

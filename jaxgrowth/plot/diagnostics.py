@@ -48,8 +48,7 @@ def residuals_by_age(fit: Fit, *, ax: Axes | None = None) -> Axes:
     ages, ax = bands["age"].median(), style.one_axes(ax)
     quantiles = bands["residual"].quantile(ndtr(np.arange(-2, 3))).to_numpy().reshape(-1, 5).T
     for k, label in enumerate(["95%", "68%"]):
-        shade = {"facecolor": style.BLUE, "alpha": 0.18 + 0.12 * k, "label": label}
-        ax.fill_between(ages, quantiles[k], quantiles[4 - k], **shade)
+        ax.fill_between(ages, quantiles[k], quantiles[4 - k], **style.shade(k, label), linewidth=0)
     ax.plot(ages, quantiles[2], ".-", color=style.BLUE, label="Median")
     for value in range(-2, 3):
         style.reference_line(ax, value)

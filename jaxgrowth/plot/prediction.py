@@ -57,7 +57,7 @@ def population_mean(
     groups = group_children(cohort, by)
     panels = style.panels(len(groups.keys), axes)
     for j, (name, fit) in enumerate(named):
-        given = {"ages": np.linspace(*fit.spec.age_range, 96)} | options
+        given: dict[str, Any] = {"ages": np.linspace(*fit.spec.age_range, 96)} | options
         table = mean_table(fit, by=by, level=level, **given)
         for k, ax in enumerate(panels):
             own = _rows_of(table, groups, k)
@@ -104,7 +104,13 @@ def streams(
     for k, ax in enumerate(panels):
         own, members = _rows_of(paths, groups, k), groups.codes == k
         main, folds = own[own["fold"] == 0], own[own["fold"] > 0]
-        dots = {"color": style.SKY, "ms": 1.6, "mew": 0, "alpha": 0.35, "rasterized": True}
+        dots: dict[str, Any] = {
+            "color": style.SKY,
+            "ms": 1.6,
+            "mew": 0,
+            "alpha": 0.35,
+            "rasterized": True,
+        }
         ax.plot(folds["age"], folds["z"], "o", **dots)
         ax.plot([], [], "o", color=style.SKY, ms=3, label="10-fold sensitivity")
         by_start = main.groupby(["start_age", "start_z"])[["age", "z"]]
@@ -162,11 +168,7 @@ def forecast(
     tables = [forecast_table(fit, history, ages, level=level, **options) for level in ordered]
     ax = style.one_axes(ax)
     for k, (level, table) in enumerate(zip(ordered, tables)):
-        shade = {
-            "color": style.BLUE,
-            "alpha": 0.18 + 0.12 * k,
-            "label": f"{100 * level:g}% interval",
-        }
+        shade = style.shade(k, f"{100 * level:g}% interval")
         if table["mean"].count() > 1:
             ax.fill_between(table["age"], table["lower"], table["upper"], linewidth=0, **shade)
         else:

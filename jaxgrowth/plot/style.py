@@ -32,6 +32,11 @@ def line(k: int) -> dict[str, Any]:
     return {"color": colour(k), "linestyle": DASHES[k % len(DASHES)]}
 
 
+def shade(k: int, label: str) -> dict[str, Any]:
+    """For the k-th of some nested bands, from the widest."""
+    return {"color": BLUE, "alpha": 0.18 + 0.12 * k, "label": label}
+
+
 def plain(text: object) -> str:
     """A user's text as a label: never read as mathtext, and never hidden from a legend."""
     shown = "".join(c if c.isprintable() else " " for c in str(text))

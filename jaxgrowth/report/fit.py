@@ -4,7 +4,7 @@ It names no child, so it can be shared more freely than the data.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -25,7 +25,7 @@ from jaxgrowth.report.page import Alert, Bullets, Code, Item, Section, picture, 
 MOST_GROUPS = 12
 _CHECKS = {"jump": "implausible jumps", "shrinking": "lengths that shrink", "gap": "long gaps"}
 
-Comparison = pd.DataFrame | Iterable[Fit] | Mapping[Any, Fit]
+Comparison: TypeAlias = pd.DataFrame | Iterable[Fit] | Mapping[Any, Fit]
 
 
 def write_report(

@@ -87,3 +87,17 @@ def test_draws_give_the_band_by_their_quantiles():
     found = jg.population_mean(Known.of(fit.model, fit.data.cohort, *draws), level=0.5, ages=50)
     centre = jg.population_mean(fit, ages=50)[["mean"]].to_numpy()
     np.testing.assert_allclose(found[["lower", "mean", "upper"]], centre + np.array([-0.5, 0, 0.5]))
+
+
+def test_ages_far_apart_do_not_pool_the_visits_between():
+    monthly = jg.population_mean(cubic_fit())
+    sparse = jg.population_mean(cubic_fit(), ages=[3 * MONTH, 20 * MONTH])
+    np.testing.assert_allclose(sparse["observed"], monthly["observed"][[3, 20, 28, 45]])
+
+
+def test_an_input_moves_an_ous_level():
+    params = {"alpha": 5, "beta": 0, "log_sigma": 0, "input:x": 2, "start": 0}
+    params |= {"sd(beta)": 1, "sd(start)": 1, "cor(start,beta)": 0}
+    known = Known.of(jg.OU(inputs="x", measurement_error=False), as_cohort(with_arms(0)), params)
+    found = jg.population_mean(known, ages=[0, 45, 300], at={"x": 1})
+    np.testing.assert_allclose(found["mean"], -0.4 * np.expm1(-5 * found["age"] / 365.25))
