@@ -15,7 +15,7 @@ from jaxgrowth.engine.marginal import Effort, Evaluation, Marginal
 from jaxgrowth.engine.posterior import standard_effects
 from jaxgrowth.engine.quadrature import place
 from jaxgrowth.engine.runtime import kernel, n_cores, settle, spread
-from jaxgrowth.inference.bayes.likelihood import MAX_ROUNDS, PLACING
+from jaxgrowth.inference.bayes.likelihood import MAX_ROUNDS, MISFIT, PLACING
 from jaxgrowth.inference.objective import make_marginal
 from jaxgrowth.models.parameters import LEAST_FLOOR
 from jaxgrowth.models.specification import Bound, Population
@@ -34,7 +34,7 @@ def logliks(bound: Bound, vectors: np.ndarray, nodes: int, device: str) -> np.nd
     marginal, anchor = _anchored(bound, vectors, device)
     blocks = [part.packed for part in marginal.parts]
     # The sampler's rule may be off by a constant, which comparisons between models would feel.
-    effort = Effort(max(nodes, 7), MAX_ROUNDS, 1.0)
+    effort = Effort(max(nodes, 7), MAX_ROUNDS, MISFIT)
     result = np.empty((len(vectors), marginal.n_children))
 
     def fill(k: int) -> None:
@@ -81,7 +81,7 @@ def _standard_effects(
 ) -> np.ndarray:
     """`[effect, child]`: a draw of the standard normals behind the effects."""
     layout, matrix = marginal.layout, marginal.coefficients(vector)
-    placed = marginal.evaluate(vector, Effort(3, MAX_ROUNDS, 1.0), anchor)
+    placed = marginal.evaluate(vector, Effort(3, MAX_ROUNDS, MISFIT), anchor)
     count, results = PROPOSALS if layout.n_nonlinear else 1, []
     for part, integral in zip(marginal.parts, placed.integrals):
         width = len(part.packed.children)

@@ -22,7 +22,7 @@ def to_arviz(posterior: Posterior, log_likelihood: bool) -> Any:
 
     # A DataTree reads a slash as a path, so one in a label becomes the division sign.
     names = [label.replace("/", "÷") for label in posterior.spec.parameters.labels]
-    groups = {"posterior": dict(zip(names, np.moveaxis(posterior.values, -1, 0)))}
+    groups: Any = {"posterior": dict(zip(names, np.moveaxis(posterior.values, -1, 0)))}
     if posterior.statistics:
         statistics = posterior.statistics.items()
         groups["sample_stats"] = {k: v.astype(_TYPES.get(k, float)) for k, v in statistics}

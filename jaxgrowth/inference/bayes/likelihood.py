@@ -28,6 +28,8 @@ LANES = 32
 MAX_ROUNDS = 30
 PLACING = Effort(5, MAX_ROUNDS, 0.01)
 """For finding each child's posterior from afar."""
+MISFIT = 0.3
+"""At which a child's nodes move. A posterior that has shrunk onto one node scores only 1."""
 
 
 class Stack(NamedTuple):
@@ -135,7 +137,7 @@ class MarginalLikelihood:
             raise ModelError(f"These parameters have no value: {listing(missing, 20)}.")
         if shaped := [label for label, value in params.items() if np.ndim(value)]:
             raise ModelError(f"{shaped[0]} must be one number. Use jax.vmap for several.")
-        if jax.config.jax_enable_x64:
+        if jnp.result_type(float) == np.float64:
             return self._by_child(params)
         if any(isinstance(value, jax.core.Tracer) for value in params.values()):
             raise JaxgrowthError(
@@ -184,5 +186,5 @@ def marginal_likelihood(
     fitted = fit(model, cohort, device=device)
     marginal = make_marginal(fitted.data, LEAST_FLOOR, device)
     frozen = freeze(marginal, marginal.evaluate(fitted.vector, PLACING, None))
-    rule = hermite_rule(int(nodes or fitted.nodes), MAX_ROUNDS, 0.3)
+    rule = hermite_rule(int(nodes or fitted.nodes), MAX_ROUNDS, MISFIT)
     return MarginalLikelihood(fitted, frozen, rule)

@@ -22,6 +22,7 @@ from jaxgrowth.inference.bayes.space import Space
 from jaxgrowth.inference.bayes.target import TOLERANCE, Normal, Target, extremes, refine
 
 MAX_DEPTH = 10
+LEAST_STEP = 0.01  # in SDs; shorter steps cannot make up for the quadrature's small jumps
 WARM_UP_SHARES = (0.25, 0.4, 0.35)
 STATISTICS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "diverging")
 
@@ -77,7 +78,8 @@ def _transition(
     begun = sampler.init(
         jax.random.wrap_key_data(key, impl="threefry2x32"), 0, ParamInfo(*state[:3])
     )
-    step = jnp.exp(jnp.where(settings.tuning, *state.tuner[:2]))
+    step = jnp.exp(jnp.where(settings.tuning, state.tuner[0], state.tuner[1]))
+    step = jnp.maximum(step, LEAST_STEP)
     begun = begun._replace(adapt_state=begun.adapt_state._replace(step_size=step))
     new = sampler.sample(begun, (), {})
     tuned = _dual_averaging()[1](settings.target_accept - new.accept_prob, state.tuner)
@@ -141,7 +143,8 @@ def advance(
 
     def run(work: tuple[int, State]) -> tuple[list, list]:
         k, state = work
-        path, records = [], []
+        path: list[np.ndarray] = []
+        records = []
         while len(path) < count and not stopped.is_set():
             state, record = step(k, state)
             path.append(np.array(state.x))

@@ -65,9 +65,9 @@ def is_correlation(entries: Entries, size: int) -> np.ndarray:
 
 
 class Located(NamedTuple):
-    vector: Array
-    elements: Array
-    log_prior: Array
+    vector: Any
+    elements: Any
+    log_prior: Any
     """The prior's density over the coordinates."""
 
 

@@ -59,7 +59,8 @@ def posterior_from(record: dict, cohort: Cohort | None, model: Model | None) -> 
     entry = record["from_entry"] and population_from(record["from_entry"], model)
     if entry and entry.vector.shape[-1] == vectors.shape[-1]:
         entry = entry._replace(vector=vectors.reshape(-1, vectors.shape[-1]))
-    run = Run(**{name: np.inf if value is None else value for name, value in record["run"].items()})
+    fields: dict = {key: np.inf if value is None else value for key, value in record["run"].items()}
+    run = Run(**fields)
     statistics = {name: record["statistics"][name] for name in STATISTICS if run.method == "nuts"}
     if vectors.ndim != 3 or any(s.shape != vectors.shape[:2] for s in statistics.values()):
         raise ValueError("its draws are not by chain")

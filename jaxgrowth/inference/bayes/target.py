@@ -12,7 +12,7 @@ from jaxgrowth.engine.marginal import Effort, Evaluation, Marginal
 from jaxgrowth.engine.quadrature import MAX_NODES
 from jaxgrowth.engine.runtime import spread
 from jaxgrowth.errors import ModelError
-from jaxgrowth.inference.bayes.likelihood import MAX_ROUNDS, PLACING
+from jaxgrowth.inference.bayes.likelihood import MAX_ROUNDS, MISFIT, PLACING
 from jaxgrowth.inference.bayes.space import Located, Space
 from jaxgrowth.inference.optimiser import ladder
 from jaxgrowth.progress import report
@@ -98,11 +98,11 @@ def efforts(dimensions: int) -> list[Effort]:
     if dimensions == 0:
         return [Effort(1)]
     sizes = sorted({3, 4, 5, *(effort.nodes for effort in ladder(dimensions, "quadrature"))})
-    return [Effort(size, MAX_ROUNDS // 2, 1.0) for size in sizes]
+    return [Effort(size, MAX_ROUNDS // 2, MISFIT) for size in sizes]
 
 
 def finer(effort: Effort) -> Effort:
-    return Effort(min(effort.nodes * 3 // 2 + 2, MAX_NODES), MAX_ROUNDS, 0.1)
+    return Effort(min(effort.nodes * 3 // 2 + 2, MAX_NODES), MAX_ROUNDS, MISFIT / 4)
 
 
 def refine(target: Target, points: np.ndarray, tolerance: float) -> tuple[Target, float]:
@@ -148,7 +148,7 @@ def approximate(target: T, starts: Sequence[np.ndarray]) -> tuple[T, Normal]:
     precision = value.jacobian.T @ value.evaluation.outer @ value.jacobian
     precision += np.diag(0.1 + 1e-10 * np.diag(precision))
     normal = Normal(x, np.linalg.inv(np.linalg.cholesky(precision)).T)
-    target = replace(target, effort=PLACING._replace(tolerance=1.0), anchor=value.evaluation)
+    target = replace(target, effort=PLACING._replace(tolerance=MISFIT), anchor=value.evaluation)
     for _ in range(6):
         mode, moved = _climb(target, normal)
         target = target.anchored(mode)

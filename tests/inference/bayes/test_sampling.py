@@ -11,6 +11,11 @@ from scipy import stats
 import jaxgrowth as jg
 from jaxgrowth.engine.marginal import Effort
 from jaxgrowth.inference.bayes import SamplingWarning, sampling
+from jaxgrowth.inference.bayes.likelihood import PLACING
+from jaxgrowth.inference.bayes.target import efforts
+from jaxgrowth.inference.objective import make_marginal
+from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.models.specification import bind
 
 VISITS = 4
 PRIORS = {
@@ -178,3 +183,16 @@ def test_chains_run_with_a_bar_on_two_devices_in_a_process_that_has_used_jax():
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Sampling" in done.stderr and "600/600" in done.stderr and not done.stdout
+
+
+def test_nodes_follow_a_posterior_that_shrinks_onto_one_of_them(ou_cohort):
+    """With the start almost a function of the effect on alpha, the first visit pins that effect."""
+    model = jg.OU(random=["alpha", "beta"], measurement_error=False)
+    params = {"alpha": 8, "beta": -0.5, "log_sigma": 0.7, "sd(alpha)": 1, "sd(beta)": 0.8}
+    params |= {"start": 0, "sd(start)": 1.1, "cor(start,beta)": 0, "cor(start,alpha)": 0}
+    pinned = params | {"cor(start,alpha)": 0.99}
+    bound = bind(model, ou_cohort)
+    marginal, vector = make_marginal(bound, LEAST_FLOOR, "auto"), bound.spec.parameters.vector
+    anchor = marginal.evaluate(vector(params), PLACING, None)
+    found = marginal.evaluate(vector(pinned), efforts(1)[2], anchor).loglik
+    assert found == pytest.approx(jg.loglik(model, ou_cohort, pinned), abs=0.1)
