@@ -3,10 +3,11 @@
 import json
 import shutil
 import subprocess
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -37,10 +38,48 @@ def r_command(script: str, *arguments: object) -> list[str]:
     return ["Rscript", str(PEERS / script), *map(str, arguments)]
 
 
+class Finished(NamedTuple):
+    seconds: float
+    megabytes: float
+    """Peak resident memory."""
+    output: str
+
+    @property
+    def record(self) -> Any:
+        """The JSON on the last line of the output."""
+        return json.loads(self.output.strip().splitlines()[-1])
+
+
+# A child inherits its parent's peak memory, so a small process in between does the measuring.
+_MEASURE = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(f"\\n{time.perf_counter() - began} {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss}")
+"""
+
+
+def process(command: Sequence[object], env: Mapping[str, str] | None = None) -> Finished:
+    """Run a command in the checkout, with its wall time and peak memory."""
+    measured = [sys.executable, "-c", _MEASURE, *map(str, command)]
+    text = subprocess.check_output(measured, env=env, cwd=PEERS.parents[1], text=True)
+    output, seconds, peak = (
+        text.rsplit(maxsplit=2) if len(text.split()) > 2 else ("", *text.split())
+    )
+    return Finished(
+        float(seconds), float(peak) / (2**20 if sys.platform == "darwin" else 2**10), output
+    )
+
+
 def rscript(script: str, *arguments: object) -> Any:
     """Run a script in `peers`, and read the JSON on its last line."""
-    done = subprocess.run(r_command(script, *arguments), check=True, capture_output=True, text=True)
-    return json.loads(done.stdout.strip().splitlines()[-1])
+    return process(r_command(script, *arguments)).record
+
+
+def row(work: str, peer: str, theirs: float, ours: float, target: float, notes: str = "") -> dict:
+    """A line of the table. `target` is the least acceptable ratio of their time to ours."""
+    times = {"peer_seconds": theirs, "seconds": ours}
+    return {"work": work, "peer": peer, **times, "target": target, "notes": notes}
 
 
 def paper_cohort(n_children: int, seed: int = 1) -> pd.DataFrame:

@@ -13,9 +13,7 @@ STEP = 1e-3  # in a parameter's plausible range
 def marginal_estimate(fit: Fit, bound: Bound) -> tuple[np.ndarray, np.ndarray]:
     """The vector of `fit.from_entry`, and rows whose outer products sum to its covariance.
 
-    A fit that conditioned on first visits has left part of the mean open: an SDE's start, or an
-    LMM's whole curve, which can then lie far from the data. That part is estimated from all the
-    visits in `bound` with the rest held, so it has an error of its own and also follows theirs.
+    What `from_entry` estimated afresh has an error of its own, and also follows the others'.
     """
     population, root = fit.from_entry, _root(fit.vector_covariance)
     if fit.model.first_visit != "condition":
@@ -39,10 +37,7 @@ def marginal_estimate(fit: Fit, bound: Bound) -> tuple[np.ndarray, np.ndarray]:
     rows[: len(root), ~objective.of_start] = root
     rows[:, own] = -rows[:, ~own] @ information[:, ~own].T @ covariance
     rows[len(root) :, own] = _root(covariance)
-    centre = vector.copy()
-    if not bound.spec.layout.has_start:
-        centre[own] += covariance @ gradient[own]  # exact, since the likelihood is quadratic
-    return centre, rows
+    return vector, rows
 
 
 def _root(covariance: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ def fit(
         list[str] | None, _option("Also fit sde, ou or lmm, or read a saved fit.", "Method")
     ] = None,
     search: Annotated[bool, _option("Search SDEs and LMMs, up to --degree.", "Method")] = False,
-    criterion: Annotated[str, _option("What --search ranks by: aic | bic.", "Method")] = "aic",
+    criterion: Annotated[str, _option("What --search ranks by: aic | bic.", "Method")] = "bic",
     bayes: Annotated[bool, _option("Sample the posterior too.", "Method")] = False,
     draws: Annotated[int, _option("For --bayes, in each chain.", "Method")] = 1000,
     chains: Annotated[int, _option("For --bayes.", "Method")] = 4,

@@ -8,23 +8,27 @@ from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.inference.chart import PartialChart
 from jaxgrowth.inference.objective import Objective
 from jaxgrowth.inference.optimiser import maximise
-from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Bound, Population, bind
 
 
 def from_entry(bound: Bound, population: Population, device: str) -> Population:
-    """`population` under `first_visit="model"`, with its parameters as they are."""
+    """`population` under `first_visit="model"`.
+
+    Conditioning on first visits leaves part of the population open: an SDE's start, or an LMM's
+    mean curve, which can then lie far from the data. That part is estimated with the rest held.
+    """
     spec = population.spec
-    if spec.model.first_visit == "model":
-        return population
     modelled = replace(spec, model=replace(spec.model, first_visit="model"))
-    if not isinstance(spec.model, SDE):
-        return population._replace(spec=modelled)
+    if spec.model.first_visit != "condition":
+        return (
+            population if spec.model.first_visit == "model" else population._replace(spec=modelled)
+        )
 
     objective = Objective.build(bind(modelled, bound.cohort), device)
     # Adding the start leaves the other elements in their order.
-    vector, free = objective.origin.copy(), np.flatnonzero(objective.of_start)
+    vector = objective.origin.copy()
     vector[~objective.of_start] = population.vector
+    free = np.flatnonzero(objective.of_start if modelled.layout.has_start else objective.linear)
     polar = np.searchsorted(free, objective.chart.polar).tolist()
     chart = PartialChart(objective.chart.scale[free], free, vector, polar=polar)
     optimum = maximise(objective.using(chart), vector)

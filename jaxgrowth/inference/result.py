@@ -241,8 +241,8 @@ class Fit:
     def from_entry(self) -> Population:
         """The fitted population in a form in which every visit is an observation.
 
-        Forecasts start from this. If the fit conditioned on first visits, the distribution at the
-        cohort's entry is estimated now, with the other parameters held.
+        Forecasts start from this. If the fit conditioned on first visits, what that left open is
+        estimated now, with the other parameters held.
         """
         self.require_converged()
         if self.stored:

@@ -18,12 +18,13 @@ from jaxgrowth.inference.optimiser import begin, ladder
 from jaxgrowth.inference.result import Fit, Sample, fingerprint
 from jaxgrowth.inference.summary import model_in_words
 from jaxgrowth.models.base import Model
-from jaxgrowth.models.formulas import Encoding, variables
+from jaxgrowth.models.formulas import Encoding
 from jaxgrowth.models.linear_sde import LinearSDE, StoredSDE
 from jaxgrowth.models.lmm import LMM
 from jaxgrowth.models.ou import OU
 from jaxgrowth.models.polynomial import PolynomialSDE
 from jaxgrowth.models.specification import Population, Specification, bind
+from jaxgrowth.models.syntax import variables
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**29

@@ -23,7 +23,8 @@ from jaxgrowth.models.base import (
     free_entries,
     rough_moments,
 )
-from jaxgrowth.models.formulas import encode, variables
+from jaxgrowth.models.formulas import encode
+from jaxgrowth.models.syntax import variables
 
 _RESIDUAL_SD = Link(lambda x, xp: xp.exp(x), lambda sd, xp: xp.log(sd))
 _RHO = {

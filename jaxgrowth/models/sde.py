@@ -16,7 +16,8 @@ from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.layout import Layout, Transition
 from jaxgrowth.errors import DataError, ModelError, listing, require_choice, unknown
 from jaxgrowth.models.base import Encoded, Encodings, Guess, Model, Structure, Term, free_entries
-from jaxgrowth.models.formulas import encode, variables
+from jaxgrowth.models.formulas import encode
+from jaxgrowth.models.syntax import variables
 
 
 class Dynamics:

@@ -180,3 +180,10 @@ def test_asking_for_a_gpu_that_is_absent_is_an_error():
         pytest.skip("there is a GPU")
     with pytest.raises(jg.JaxgrowthError, match="finds none"):
         jg.fit(PLAIN_OU, as_cohort(simulate_ou(18)), device="gpu")
+
+
+def test_a_conditioned_lmm_predicts_from_a_mean_that_follows_the_data():
+    cohort = as_cohort(paper_cohort(460))
+    model = jg.LMM("t + I(t**2) + I(t**3)", "t", residual="ar1", first_visit="condition")
+    simulated = jg.simulate(jg.fit(model, cohort), seed=0)
+    assert simulated.values.mean() == pytest.approx(cohort.values.mean(), abs=0.15)
