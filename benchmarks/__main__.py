@@ -7,9 +7,8 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-TOPICS = sorted(
-    path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
-)
+_FILES = Path(__file__).parent.glob("bench_*.py")
+TOPICS = sorted(path.stem.removeprefix("bench_") for path in _FILES)
 
 
 def seconds(value: float) -> str:
@@ -22,9 +21,8 @@ def main() -> None:
     topics = parser.parse_args().topics or TOPICS
     if unknown := set(topics) - set(TOPICS):
         parser.error(f"there is no topic {unknown.pop()}")
-    print(
-        "| Work | Ours | Peer | Peer's time | Ratio | Target | Notes |", "|---" * 7 + "|", sep="\n"
-    )
+    print("| Work | Ours | Peer | Peer's time | Ratio | Target | Notes |")
+    print("|---" * 7 + "|")
     for topic in topics:
         for row in import_module(f"benchmarks.bench_{topic}").run():
             ratio = row["peer_seconds"] / row["seconds"]

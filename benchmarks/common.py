@@ -63,12 +63,9 @@ def process(command: Sequence[object], env: Mapping[str, str] | None = None) -> 
     """Run a command in the checkout, with its wall time and peak memory."""
     measured = [sys.executable, "-c", _MEASURE, *map(str, command)]
     text = subprocess.check_output(measured, env=env, cwd=PEERS.parents[1], text=True)
-    output, seconds, peak = (
-        text.rsplit(maxsplit=2) if len(text.split()) > 2 else ("", *text.split())
-    )
-    return Finished(
-        float(seconds), float(peak) / (2**20 if sys.platform == "darwin" else 2**10), output
-    )
+    output, _, figures = text.rstrip().rpartition("\n")
+    seconds, peak = map(float, figures.split())
+    return Finished(seconds, peak / (2**20 if sys.platform == "darwin" else 2**10), output)
 
 
 def rscript(script: str, *arguments: object) -> Any:

@@ -1,6 +1,7 @@
 """From a long table to a Cohort: dropping unusable rows, sorting, and settling repeats."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -47,7 +48,7 @@ def build_cohort(
         raise DataError(f"No usable visits: {listing(counts) or 'the table has no rows'}.")
 
     rows, starts, same_age = _order(_combined([key for key, _ in keys]), ages, dropped)
-    visits = frame if rows is None else frame.take(rows)
+    visits = frame if rows is None else _taken(frame, rows)
     for name in options.id:
         if visits[name].dtype.kind == "f":
             visits[name] = values.whole_as_integers(visits[name])
@@ -71,6 +72,13 @@ def build_cohort(
     return replace(cohort, audit=lines, notes=tuple(records.notes))
 
 
+def _taken(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+    """`frame.take(rows)`, which waits on memory, with the columns side by side."""
+    with ThreadPoolExecutor(2) as pool:
+        columns = pool.map(lambda item: (item[0], item[1].array.take(rows)), frame.items())
+        return pd.DataFrame(dict(columns), index=frame.index.take(rows), copy=False)
+
+
 def _sort_key(ids: pd.Series, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Numbers that sort as the ids do, and where the id is missing."""
     if isinstance(ids.dtype, np.dtype) and values.is_numeric(ids):
@@ -90,6 +98,17 @@ def _combined(keys: list[np.ndarray]) -> np.ndarray:
     return combined
 
 
+def _sorting(child: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    """The order by child and then age, from one key, which is far quicker than a lexical sort."""
+    days, room = ages.astype(np.int64), 2**62 // len(ages)
+    whole = child.dtype.kind == "i" and child.min() >= 0 and (days == ages).all()
+    if whole and (int(child.max()) + 1) * (span := int(days.max()) + 1) < room:
+        # With the row in its last digits, the key needs only a plain sort.
+        key = (child.astype(np.int64) * span + days) * len(ages) + np.arange(len(ages))
+        return np.sort(key) % len(ages)
+    return np.argsort(_combined([child, ages]))
+
+
 def _order(
     child: np.ndarray, ages: np.ndarray, dropped: np.ndarray
 ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
@@ -103,7 +122,7 @@ def _order(
         child, ages = child[rows], ages[rows]
     same_child = child[1:] == child[:-1]
     if (child[1:] < child[:-1]).any() or (same_child & (ages[1:] < ages[:-1])).any():
-        order = np.argsort(_combined([child, ages]))  # much quicker than a lexical sort
+        order = _sorting(child, ages)
         rows = order if rows is None else rows[order]
         child, ages = child[order], ages[order]
         same_child = child[1:] == child[:-1]

@@ -11,12 +11,15 @@ import pandas as pd
 from jaxgrowth.errors import DataError, unknown
 
 DAYS_PER_UNIT = {"days": 1.0, "weeks": 7.0, "months": 30.4375, "years": 365.25}
+_NO_LINES = pd.DataFrame({"row": np.zeros(0, int), "action": "", "reason": ""})
 
 
 def audit_table(
     rows: Sequence | np.ndarray = (), action: str = "", reason: str = ""
 ) -> pd.DataFrame:
     """Audit lines for input `rows`. The action is "dropped", "merged" or "noted"."""
+    if len(rows) == 0:
+        return _NO_LINES.copy()
     return pd.DataFrame({"row": np.asarray(rows, dtype=int), "action": action, "reason": reason})
 
 

@@ -3,9 +3,9 @@
 import csv
 import io
 import re
-import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import pandas as pd
 
 from jaxgrowth import progress
 from jaxgrowth.data import limits, names, values
+from jaxgrowth.data.delimited import has_leading_zero, read_keeping_text
 from jaxgrowth.data.extras import format_library
 from jaxgrowth.data.options import DATE_ROLES, ReadOptions, is_path, spelled
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, unknown
@@ -167,23 +168,21 @@ def _read_text(path: Path, options: ReadOptions, verbatim: bool) -> Table:
     width = max(map(len, rows[row:]))
     decimal = options.decimal or values.decimal_mark({cell for cells in sample for cell in cells})
     as_text = range(width) if verbatim or decimal == "comma" else _labels(header, sample, options)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # mixed columns are read later
-        body = pd.read_csv(
-            io.BytesIO(raw),
-            sep=separator,
-            encoding=encoding,
-            names=range(width),
-            skiprows=row + 1,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            dtype=dict.fromkeys(as_text, str),
-            keep_default_na=False,
-            na_values=[""] if verbatim else _COMMON_BLANKS,
-        )
-    body = renumbered(body, row + 2)
-    for position in as_text:  # find the distinct cells once; read_csv's categories would lose 007
-        body[position] = pd.Categorical.from_codes(*pd.factorize(body[position]))
+    read = partial(
+        pd.read_csv,
+        path,
+        sep=separator,
+        encoding=encoding.replace("_", "-"),
+        compression=None,
+        names=range(width),
+        skiprows=row + 1,
+        skip_blank_lines=False,
+        skipinitialspace=b" " in raw,
+        keep_default_na=False,
+        na_values=[""] if verbatim else _COMMON_BLANKS,
+    )
+    plain_digits = not verbatim and encoding != "utf_16" and not has_leading_zero(raw, separator)
+    body = renumbered(read_keeping_text(read, as_text, sample, plain_digits), row + 2)
     for position in range(len(header), width):
         if (surplus := body[position].notna()).any():
             raise DataError(

@@ -18,11 +18,11 @@ def from_entry(bound: Bound, population: Population, device: str) -> Population:
     mean curve, which can then lie far from the data. That part is estimated with the rest held.
     """
     spec = population.spec
+    if spec.model.first_visit == "model":
+        return population
     modelled = replace(spec, model=replace(spec.model, first_visit="model"))
-    if spec.model.first_visit != "condition":
-        return (
-            population if spec.model.first_visit == "model" else population._replace(spec=modelled)
-        )
+    if spec.model.first_visit == "drop":
+        return population._replace(spec=modelled)
 
     objective = Objective.build(bind(modelled, bound.cohort), device)
     # Adding the start leaves the other elements in their order.

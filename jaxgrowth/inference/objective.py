@@ -156,8 +156,7 @@ class Objective:
     def rough_curvature(self, point: Point) -> np.ndarray:
         """A positive definite stand-in for minus the Hessian, from the children's scores."""
         evaluation, elements = point.evaluation, self.chart.elements
-        mean_part = np.outer(evaluation.gradient, evaluation.gradient) / self.marginal.n_children
-        information, roots = evaluation.outer - mean_part, self.parameters.roots
+        information, roots = evaluation.outer.copy(), self.parameters.roots
         # Scores vanish with an SD, where the curvature does not. There it is -gradient / SD.
         sds = evaluation.vector[roots]
         information[roots, roots] += np.maximum(0, -point.slope[roots] / np.where(sds, sds, np.inf))

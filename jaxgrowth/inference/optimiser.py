@@ -12,7 +12,7 @@ from jaxgrowth.progress import report
 MAX_HESSIANS = 12
 
 # A gain is the squared length of the Newton step, in standard errors.
-ROUGH_GAIN = 2.0
+ROUGH_GAIN = 0.5
 STEADY_GAIN = 0.01
 FINAL_GAIN = 4e-4
 
@@ -36,7 +36,7 @@ def ladder(dimensions: int, integration: str) -> list[Effort]:
     if integration == "laplace":
         return [Effort(LAPLACE, tolerance=1e-3), Effort(LAPLACE, tolerance=1e-12)]
     sizes = {1: (6, 9, 14, 22, 36, 60), 2: (6, 9, 14, 22), 3: (5, 7, 10)}
-    return [Effort(3, 8, 2.0), *(Effort(n, 4, 0.3) for n in sizes.get(dimensions, (4, 5, 7)))]
+    return [Effort(3, 5, 0.8), *(Effort(n, 4, 0.3) for n in sizes.get(dimensions, (4, 5, 7)))]
 
 
 def begin(objective: Objective, vector: np.ndarray, effort: Effort) -> Point:

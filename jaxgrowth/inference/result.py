@@ -1,6 +1,7 @@
 """The result of fitting a model."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from jaxgrowth.data.cohort import Cohort, audit_table
 from jaxgrowth.errors import JaxgrowthError
@@ -132,12 +132,12 @@ class Fit:
     @property
     def se(self) -> pd.Series:
         """Standard errors, from the observed information."""
-        return self._labelled(np.sqrt(np.abs(np.diag(self.cov()))), "se")
+        return self._labelled(np.sqrt(np.abs(np.diag(self._covariance(False)))), "se")
 
     @property
     def sandwich_se(self) -> pd.Series:
         """Standard errors that assume only that children are independent."""
-        return self._labelled(np.sqrt(np.abs(np.diag(self.cov(sandwich=True)))), "sandwich_se")
+        return self._labelled(np.sqrt(np.abs(np.diag(self._covariance(True)))), "sandwich_se")
 
     @property
     def pvalues(self) -> pd.Series:
@@ -146,12 +146,15 @@ class Fit:
 
     def cov(self, *, sandwich: bool = False) -> pd.DataFrame:
         """The covariance of `params`. A correlation with an effect of no variance has none."""
+        labels = self.spec.parameters.index
+        return pd.DataFrame(self._covariance(sandwich), labels, labels)
+
+    def _covariance(self, sandwich: bool) -> np.ndarray:
         covariance = self.vector_covariance
         if sandwich:
             covariance = covariance @ self.score_outer @ covariance
             covariance = covariance if self.n_children > 1 else covariance * np.nan
-        labels = self.spec.parameters.labels
-        return pd.DataFrame(self._jacobian @ covariance @ self._jacobian.T, labels, labels)
+        return self._jacobian @ covariance @ self._jacobian.T
 
     @cached_property
     def _jacobian(self) -> np.ndarray:
@@ -183,8 +186,8 @@ class Fit:
                     spread = se[at := params.index.get_loc(term.label)] / abs(self._jacobian[at, k])
                     ends = self.vector[k] + np.array([-1, 1]) * normal_quantile(level) * spread
                     limits[:, at] = np.sort(term.link.report(ends, np))
-            untested = (kinds == "sd") | params.index.isin(self.boundary)
-            p = np.where(untested, np.nan, 2 * ndtr(-np.abs(estimate / se)))
+            untested = (kinds == "sd") | np.isin(self.spec.parameters.labels, self.boundary)
+            p = np.where(untested, np.nan, [math.erfc(abs(z) / 2**0.5) for z in estimate / se])
         columns = {"estimate": estimate, "se": se, "lower": limits[0], "upper": limits[1], "p": p}
         return pd.DataFrame(columns, index=params.index)
 
@@ -279,7 +282,7 @@ class Fit:
 
     def _labelled(self, values: np.ndarray, name: str) -> pd.Series:
         suffix = "" if self.converged else " (not converged)"
-        return pd.Series(values, self.spec.parameters.labels, name=name + suffix)
+        return pd.Series(values, self.spec.parameters.index, name=name + suffix)
 
     def __repr__(self) -> str:
         return str(self.summary())

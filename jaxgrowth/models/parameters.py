@@ -12,6 +12,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxgrowth.engine.marginal import SlotMap
 from jaxgrowth.errors import ModelError, listing, unknown
@@ -106,6 +107,14 @@ class Parameterisation:
     @cached_property
     def labels(self) -> list[str]:
         return [self._listed[k][0] for k in self._order]
+
+    @property
+    def index(self) -> pd.Index:
+        return self._index.copy()
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.labels)
 
     @cached_property
     def kinds(self) -> np.ndarray:

@@ -132,7 +132,7 @@ def bind(model: Model | Specification, cohort: Cohort) -> Bound:
     if spec is None:
         ages = (float(cohort.ages[cohort.first].min()), float(cohort.ages[cohort.last].max()))
         spec = Specification(model, encoded.encodings, cohort.outcome, cohort.age_unit, ages)
-    labels = pd.Index(spec.parameters.labels)
+    labels = spec.parameters.index
     if labels.has_duplicates:
         clash = listing(labels[labels.duplicated()])
         raise ModelError(f"Two parameters would be called {clash}. Rename the column.")
