@@ -1,15 +1,13 @@
-"""Draw docs/images/streams.png from a simulated cohort: python examples/streams_figure.py"""
+"""Draw the streams of a simulated cohort: python examples/streams_figure.py [OUT.png]"""
 
-from pathlib import Path
+import sys
 
 from PIL import Image
 
 import jaxgrowth as jg
 
-TARGET = Path(__file__).parents[1] / "docs" / "images" / "streams.png"
 
-
-def main(target: Path = TARGET) -> None:
+def main(target: str = "streams.png") -> None:
     visits = jg.datasets.two_site().to_frame()
     visits["months"] = visits["agedays"] / 30.4375
     cohort = jg.read_cohort(visits, id="id", age="months", age_unit="months", outcome="zwfl")
@@ -22,4 +20,4 @@ def main(target: Path = TARGET) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -1,7 +1,10 @@
 """The errors that a user can put right, and help with wording them."""
 
 import difflib
+import math
 from collections.abc import Iterable
+from numbers import Integral
+from typing import cast
 
 
 class JaxgrowthError(ValueError):
@@ -36,3 +39,11 @@ def require_choice(option: str, value: object, choices: Iterable[object]) -> Non
     allowed = list(choices)
     if value not in allowed:
         raise JaxgrowthError(unknown(option, value, allowed))
+
+
+def require_count(name: str, value: object, least: int = 1, most: float = math.inf) -> None:
+    """Refuse anything but a whole number in the given range."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (whole and least <= cast(int, value) <= most):
+        span = f"of at least {least}" if math.isinf(most) else f"from {least} to {most:,}"
+        raise JaxgrowthError(f"{name} is a whole number {span}, not {value!r}.")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import reduce
 from math import isfinite
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,9 @@ import pandas as pd
 
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.data.limits import MAX_LEVELS, MAX_ROWS, MAX_VISITS_PER_CHILD, require_within
-from jaxgrowth.errors import JaxgrowthError, listing, require_choice
+from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count
 
 _PIECE_VISITS = 1_000_000  # a large cohort is drawn in pieces of about this size
-
-
-def require_count(name: str, value: Any, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise JaxgrowthError(f"{name} is a whole number of at least {least}, not {value!r}.")
 
 
 def _require_between(name: str, value: Any, low: float, high: float = np.inf) -> None:

@@ -11,13 +11,13 @@ import pandas as pd
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtri
 
-from jaxgrowth.analyses.design import Design, require_count
+from jaxgrowth.analyses.design import Design
 from jaxgrowth.analyses.performance import failure_remarks
 from jaxgrowth.analyses.replicates import Job, Progress, Runner
 from jaxgrowth.analyses.studies import Scenario, Simulated
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.limits import MAX_ROWS
-from jaxgrowth.errors import JaxgrowthError, ModelError, unknown
+from jaxgrowth.errors import JaxgrowthError, ModelError, require_count, unknown
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.estimate import Estimate
 from jaxgrowth.inference.result import normal_quantile

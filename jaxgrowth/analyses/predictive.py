@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.design import Design, require_count
+from jaxgrowth.analyses.design import Design
 from jaxgrowth.analyses.simulation import Simulator
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.data.limits import MAX_LEVELS, require_within
 from jaxgrowth.engine.runtime import n_cores, spread
-from jaxgrowth.errors import DataError, JaxgrowthError
+from jaxgrowth.errors import DataError, JaxgrowthError, require_count
 from jaxgrowth.inference.estimate import Estimate
 from jaxgrowth.inference.result import normal_quantile
 from jaxgrowth.inference.summary import Summary

@@ -14,13 +14,13 @@ import pandas as pd
 
 from jaxgrowth import progress as reporting
 from jaxgrowth.analyses.checkpoint import Checkpoint
-from jaxgrowth.analyses.design import require_count
 from jaxgrowth.analyses.fingerprint import fingerprint
 from jaxgrowth.analyses.methods import COLUMNS, Analysis, Answer, Batch, Method
 from jaxgrowth.analyses.simulation import Simulator
 from jaxgrowth.data.limits import require_within
+from jaxgrowth.engine import together
 from jaxgrowth.engine.runtime import n_cores, spread
-from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.result import normal_quantile
 from jaxgrowth.models.base import Model
@@ -158,6 +158,7 @@ class Runner:
 
     def _default_batch(self, job: Job) -> int:
         wanted = _LEAST_BATCH if self.client else max(_LEAST_BATCH, 4 * n_cores())
+        wanted = together.MEMBERS if job.simulator.device == "gpu" else wanted
         return max(min(wanted, _BATCH_VISITS // job.simulator.design.planned_visits), 1)
 
     def _here(self, jobs: Mapping[str, Job], batches: list) -> Generator:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.design import Design, require_count
+from jaxgrowth.analyses.design import Design
 from jaxgrowth.analyses.outcomes import draw_outcomes
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import Visits
-from jaxgrowth.errors import JaxgrowthError, ModelError
+from jaxgrowth.errors import JaxgrowthError, ModelError, require_count
 from jaxgrowth.inference.estimate import Estimate
 from jaxgrowth.inference.likelihood import resolve
 from jaxgrowth.inference.result import Fit

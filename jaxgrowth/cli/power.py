@@ -105,5 +105,5 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise JaxgrowthError("A cluster needs Dask: pip install 'jaxgrowth[dask]'") from None
+        raise JaxgrowthError("A cluster needs Dask: pip install 'dask[distributed]'") from None
     return Client(address)

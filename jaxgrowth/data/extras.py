@@ -13,5 +13,5 @@ def format_library(module: str, suffix: str) -> ModuleType:
     except ImportError as error:
         package = module.partition(".")[0].replace("_", "-")
         raise JaxgrowthError(
-            f"{suffix} files need {package}. Install it with: pip install 'jaxgrowth[formats]'"
+            f"{suffix} files need {package}, of the extra 'formats'. Run: pip install {package}"
         ) from error

@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxgrowth.engine.blocks import Packed, Visits, pack
+from jaxgrowth.engine.blocks import Block, Packed, Visits, pack
 from jaxgrowth.engine.laplace import laplace, mode_rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.quadrature import Integral, Rule, hermite_rule, integrate, prior_placement
 from jaxgrowth.engine.runtime import find_devices, spread
+from jaxgrowth.engine.together import Request, assembly
 
 LAPLACE = 0
 
@@ -73,6 +74,13 @@ def device_rule(effort: Effort, device: Any) -> Rule:
     rule = mode_rule(tolerance) if nodes == LAPLACE else hermite_rule(nodes, rounds or 1, tolerance)
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
         return jax.device_put(rule, device)
+
+
+def _run_kernel(
+    layout: Layout, effort: Effort, device: Any, slots: Any, block: Block, placement: Any
+) -> Integral:
+    kernel = laplace if effort.nodes == LAPLACE else integrate
+    return kernel(layout, slots, block, device_rule(effort, device), placement)
 
 
 def _totals(integral: Any, part: tuple, slot_map: SlotMap) -> tuple:
@@ -141,9 +149,10 @@ class Marginal:
             placement = jax.device_put(prior, packed.device)
         if self.layout.n_nonlinear == 0:
             effort = Effort(1)
-        kernel = laplace if effort.nodes == LAPLACE else integrate
-        rule = device_rule(effort, packed.device)
-        return kernel(self.layout, matrix @ part.covariates, packed.block, rule, placement)
+        request = Request(matrix @ part.covariates, packed.block, placement)
+        if shared := assembly.get():
+            return shared.call(_run_kernel, (self.layout, effort), request)
+        return _run_kernel(self.layout, effort, packed.device, *request)
 
     def evaluate(self, vector: np.ndarray, effort: Effort, near: Evaluation | None) -> Evaluation:
         """At `vector`, with nodes that start from where `near` suggests."""

@@ -17,10 +17,10 @@ R = TypeVar("R")
 
 # Before 0.11, XLA's CPU compiler removes barriers ahead of fusion, which `settle` exists to steer.
 COMPILER_OPTIONS = (
-    {"xla_disable_hlo_passes": "cse_barrier_expander"}
-    if jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu"
-    else {}
+    {"xla_disable_hlo_passes": "cse_barrier_expander"} if jax.__version_info__ < (0, 11) else {}
 )
+
+GPU_CHILDREN = 20_000
 
 _threaded: ContextVar[bool] = ContextVar("threaded", default=True)
 
@@ -51,6 +51,11 @@ def find_devices(device: str = "auto") -> list[Any]:
         ) from error
 
 
+def choose_device(device: str, n_children: int) -> str:
+    """Settle "auto" for a cohort. A small one is quicker on the CPU, GPU or no."""
+    return "cpu" if device == "auto" and n_children < GPU_CHILDREN else device
+
+
 @contextmanager
 def computing(device: str = "auto") -> Iterator[None]:
     """Float64 on the given device, for this thread alone. It also works as a decorator."""
@@ -68,7 +73,8 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_cores(), thread_name_prefix="jaxgrowth")
 
 
-def _in_worker(function: Callable[[T], R], item: T) -> R:
+def in_worker(function: Callable[[T], R], item: T) -> R:
+    """Call `function` as one of several threads."""
     _threaded.set(False)  # a worker that waited on its own pool would deadlock
     with jax.enable_x64(True):
         return function(item)
@@ -80,4 +86,4 @@ def spread(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     if len(work) < 2 or not _threaded.get():
         with jax.enable_x64(True):
             return [function(item) for item in work]
-    return list(_pool().map(partial(_in_worker, function), work))
+    return list(_pool().map(partial(in_worker, function), work))

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.marginal import Effort
+from jaxgrowth.engine.runtime import choose_device
 from jaxgrowth.errors import ModelError, require_choice
 from jaxgrowth.inference.ascent import newton_step
 from jaxgrowth.inference.identifiability import check_design, check_variances
@@ -17,7 +18,7 @@ from jaxgrowth.inference.uncertainty import conclude
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.lmm import LMM
 from jaxgrowth.models.sde import SDE
-from jaxgrowth.models.specification import Bound, bind
+from jaxgrowth.models.specification import Bound, bind, check_arguments
 from jaxgrowth.progress import report
 
 
@@ -41,9 +42,12 @@ def fit(
     """Fit `model` to `cohort` by maximum likelihood. No starting values are needed.
 
     `integration` is "quadrature", which is exact, or "laplace", as in SAS and TMB. `reml` is for
-    an LMM. `device` is "auto", "cpu" or "gpu". Look at `converged` before using the result.
+    an LMM. `device` is "cpu", "gpu", or "auto" for a GPU if there is one and the cohort is large.
+    Look at `converged` before using the result.
     """
     check_options(model, integration, reml)
+    check_arguments(model, cohort)
+    device = choose_device(device, cohort.n_children)
     report("Preparing the data")
     if not (isinstance(model, SDE) and model.measurement_error == "auto"):
         return _complete(_attempt(bind(model, cohort), integration, device), integration, reml)

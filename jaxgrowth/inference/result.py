@@ -1,50 +1,21 @@
 """The result of fitting a model."""
 
-import hashlib
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data.cohort import Cohort, audit_table
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference import children, entry
+from jaxgrowth.inference.sample import FromSample
 from jaxgrowth.inference.summary import Summary, summarise
-from jaxgrowth.models.base import Model
 from jaxgrowth.models.parameters import jacobian
 from jaxgrowth.models.sde import SDE
-from jaxgrowth.models.specification import Bound, Population, Specification
-
-
-@dataclass(frozen=True)
-class Sample:
-    """What a model was fitted to, with nothing about any one child."""
-
-    n_children: int
-    n_visits: int
-    left_out: Mapping[str, int]
-    """The number of rows, by reason."""
-    covariate_means: tuple[float, ...]
-
-    @classmethod
-    def of(cls, bound: Bound) -> "Sample":
-        left_out = bound.audit["reason"].value_counts().to_dict() if len(bound.audit) else {}
-        means = tuple(bound.covariates.mean(axis=1).tolist())
-        return cls(bound.cohort.n_children, bound.cohort.n_visits, left_out, means)
-
-
-def fingerprint(cohort: Cohort) -> str:
-    """The same for the same visits, whatever their ids, their order or the unit of age."""
-    mixed = np.round(cohort.days, 4).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    rows = pd.util.hash_array(mixed ^ np.round(cohort.values + 0.0, 9).view(np.uint64))
-    by_child = np.sort(np.add.reduceat(rows, cohort.first))
-    return hashlib.sha256(by_child.tobytes()).hexdigest()[:16]
+from jaxgrowth.models.specification import Population
 
 
 def normal_quantile(level: float) -> float:
@@ -55,10 +26,9 @@ def normal_quantile(level: float) -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(FromSample):
     """Estimates and their uncertainty. Results for each child are computed on first use."""
 
-    spec: Specification
     vector: np.ndarray
     """The estimates as the engine takes them; see `Parameterisation`."""
     floor: float
@@ -69,21 +39,9 @@ class Fit:
     """Why the fit did not converge, or nothing."""
     boundary: tuple[str, ...]
     """The parameters at the edge of their range, such as an SD of zero."""
-    notes: tuple[str, ...]
     integration: str
     nodes: int
     reml: bool
-    sample: Sample
-    bound: Bound | None = None
-    """The data, which a fit that was loaded without its cohort lacks."""
-    device: str = "auto"
-    stored: Mapping[str, Any] | None = None
-    """For a loaded fit, what would otherwise be worked out from the data."""
-
-    @property
-    def model(self) -> Model:
-        """The model, with "auto" resolved."""
-        return self.spec.model
 
     @property
     def converged(self) -> bool:
@@ -92,14 +50,6 @@ class Fit:
     @property
     def on_boundary(self) -> bool:
         return bool(self.boundary)
-
-    @property
-    def n_children(self) -> int:
-        return self.sample.n_children
-
-    @property
-    def n_visits(self) -> int:
-        return self.sample.n_visits
 
     @property
     def n_params(self) -> int:
@@ -119,11 +69,6 @@ class Fit:
     @property
     def bic(self) -> float:
         return float(np.log(self.bic_count) * self.n_params - 2 * self.loglik)
-
-    @property
-    def audit(self) -> pd.DataFrame:
-        """The rows that this model had to leave out, beyond those in the cohort's own audit."""
-        return self.bound.audit if self.bound else audit_table()
 
     @property
     def params(self) -> pd.Series:
@@ -229,14 +174,6 @@ class Fit:
         return children.effects(self.data, self.population, self.nodes, self.device)
 
     @property
-    def data(self) -> Bound:
-        if self.bound is None:
-            raise JaxgrowthError(
-                "A saved fit holds no child's data. Load it with load(path, cohort=...) for this."
-            )
-        return self.bound
-
-    @property
     def population(self) -> Population:
         return Population(self.spec, self.vector, self.floor)
 
@@ -255,11 +192,6 @@ class Fit:
     def populations(self, count: int) -> list[Population]:
         """Equally likely populations to predict from. A Posterior gives `count`, and a Fit one."""
         return [self.from_entry]
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Equal for fits to the same visits."""
-        return self.stored["fingerprint"] if self.stored else fingerprint(self.data.cohort)
 
     def require_converged(self) -> None:
         if self.failure:

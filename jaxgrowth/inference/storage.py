@@ -15,7 +15,8 @@ from jaxgrowth.files import PathLike, atomic_output
 from jaxgrowth.inference.likelihood import population_loglik
 from jaxgrowth.inference.objective import Objective
 from jaxgrowth.inference.optimiser import begin, ladder
-from jaxgrowth.inference.result import Fit, Sample, fingerprint
+from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.sample import Sample, fingerprint
 from jaxgrowth.inference.summary import model_in_words
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.formulas import Encoding

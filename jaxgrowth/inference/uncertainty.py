@@ -6,7 +6,8 @@ from jaxgrowth.errors import listing
 from jaxgrowth.inference.chart import RateChart
 from jaxgrowth.inference.objective import Objective
 from jaxgrowth.inference.optimiser import Optimum
-from jaxgrowth.inference.result import Fit, Sample
+from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.sample import Sample
 from jaxgrowth.models.lmm import LMM
 from jaxgrowth.models.parameters import Parameterisation, jacobian
 

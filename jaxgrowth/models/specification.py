@@ -120,12 +120,16 @@ def usable(model: Model, cohort: Cohort) -> tuple[Cohort, pd.DataFrame]:
     return cohort, pd.concat(lines, ignore_index=True) if lines else audit_table()
 
 
-def bind(model: Model | Specification, cohort: Cohort) -> Bound:
-    """Apply a model to a cohort. A Specification keeps its own encodings and entry."""
+def check_arguments(model: object, cohort: object) -> None:
     if not isinstance(model, Model | Specification):
         raise ModelError(f"Expected a model such as OU() first, but got {type(model).__name__}.")
     if not isinstance(cohort, Cohort):
         raise DataError(f"Expected a Cohort from read_cohort, but got {type(cohort).__name__}.")
+
+
+def bind(model: Model | Specification, cohort: Cohort) -> Bound:
+    """Apply a model to a cohort. A Specification keeps its own encodings and entry."""
+    check_arguments(model, cohort)
     spec, model = (model, model.model) if isinstance(model, Specification) else (None, model)
     cohort, audit = usable(model, cohort)
     encoded = model.encode(cohort, spec.encodings if spec else {})

@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 import jaxgrowth as jg
+from jaxgrowth.engine import together
+from jaxgrowth.inference.batch import fit_many
 from tests.oracles import as_cohort, simulate_ou
 
 SCRIPT = """
@@ -31,3 +34,18 @@ def test_several_devices_share_the_children():
     assert used == 3
     assert params == pytest.approx(alone.params.tolist(), rel=1e-7)
     assert effects == pytest.approx(alone.random_effects["beta"].tolist(), abs=1e-7)
+
+
+def test_fits_in_step_equal_fits_alone(monkeypatch):
+    monkeypatch.setattr(together, "MEMBERS", 3)
+    model = jg.OU(random=["alpha", "beta"], first_visit="condition", measurement_error=False)
+    cohorts = [as_cohort(simulate_ou(n, n, v, rate_cv=0.3)) for n, v in [(60, 5), (300, 9)] * 2]
+    cohorts.insert(1, as_cohort(simulate_ou(0, 20, 1)))  # refused, which must hold no one up
+
+    def attempt(cohort):
+        return fit_many(model, [cohort], device="cpu")[0]
+
+    shared = together.in_step(attempt, cohorts, jax.devices("cpu")[0])
+    assert isinstance(shared.pop(1), jg.JaxgrowthError)
+    for fit in shared:
+        assert fit.params.tolist() == pytest.approx(attempt(fit.data.cohort).params.tolist(), 1e-7)

@@ -15,6 +15,7 @@ from jaxgrowth.errors import listing
 from jaxgrowth.inference.bayes.nuts import MAX_DEPTH
 from jaxgrowth.inference.bayes.target import TOLERANCE
 
+MAX_DRAWS = 1_000_000
 MAX_R_HAT = 1.01
 LEAST_ESS = 200
 

@@ -16,9 +16,7 @@ def to_arviz(posterior: Posterior, log_likelihood: bool) -> Any:
     try:
         import arviz
     except ImportError as error:
-        raise JaxgrowthError(
-            "This needs ArviZ. Install it with: pip install 'jaxgrowth[arviz]'"
-        ) from error
+        raise JaxgrowthError("This needs ArviZ. Install it with: pip install arviz") from error
 
     # A DataTree reads a slash as a path, so one in a label becomes the division sign.
     names = [label.replace("/", "÷") for label in posterior.spec.parameters.labels]

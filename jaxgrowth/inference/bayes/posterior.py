@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data.cohort import audit_table
-from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.bayes import children, diagnostics
 from jaxgrowth.inference.bayes.entry import draws_from_entry
-from jaxgrowth.inference.bayes.options import require_count
-from jaxgrowth.inference.result import Sample, fingerprint, normal_quantile
+from jaxgrowth.inference.result import normal_quantile
+from jaxgrowth.inference.sample import FromSample
 from jaxgrowth.inference.summary import Summary, model_in_words
-from jaxgrowth.models.base import Model
 from jaxgrowth.models.parameters import LEAST_FLOOR
 from jaxgrowth.models.sde import SDE
-from jaxgrowth.models.specification import Bound, Population, Specification
+from jaxgrowth.models.specification import Population, Specification
 
 EFFECT_DRAWS = 1000
 
@@ -40,10 +38,9 @@ def evenly(items: np.ndarray, count: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(FromSample):
     """What `sample` returns. Results for each child are computed on first use."""
 
-    spec: Specification
     vectors: np.ndarray
     """`[chain, draw, element]`, as the engine takes them; see `Parameterisation`."""
     statistics: Mapping[str, np.ndarray]
@@ -51,44 +48,6 @@ class Posterior:
     run: diagnostics.Run
     priors: Mapping[str, str]
     """Each parameter's prior in words."""
-    notes: tuple[str, ...]
-    sample: Sample
-    bound: Bound | None = None
-    """The data, which a posterior that was loaded without its cohort lacks."""
-    device: str = "auto"
-    stored: Mapping[str, Any] | None = None
-    """For a loaded posterior, what would otherwise be worked out from the data."""
-
-    @property
-    def model(self) -> Model:
-        """The model, with "auto" resolved."""
-        return self.spec.model
-
-    @property
-    def n_children(self) -> int:
-        return self.sample.n_children
-
-    @property
-    def n_visits(self) -> int:
-        return self.sample.n_visits
-
-    @property
-    def audit(self) -> pd.DataFrame:
-        """The rows that this model had to leave out, beyond those in the cohort's own audit."""
-        return self.bound.audit if self.bound else audit_table()
-
-    @property
-    def data(self) -> Bound:
-        if self.bound is None:
-            raise JaxgrowthError(
-                "A saved posterior holds no child's data. Use load(path, cohort=...) for this."
-            )
-        return self.bound
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Equal for posteriors and fits from the same visits."""
-        return self.stored["fingerprint"] if self.stored else fingerprint(self.data.cohort)
 
     @cached_property
     def values(self) -> np.ndarray:

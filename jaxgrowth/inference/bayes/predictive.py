@@ -10,9 +10,9 @@ import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.runtime import computing
-from jaxgrowth.errors import ModelError
+from jaxgrowth.errors import ModelError, require_count
+from jaxgrowth.inference.bayes.diagnostics import MAX_DRAWS
 from jaxgrowth.inference.bayes.likelihood import require_exact
-from jaxgrowth.inference.bayes.options import require_count
 from jaxgrowth.inference.bayes.posterior import evenly, labelled
 from jaxgrowth.inference.bayes.priors import DEGREES_OF_FREEDOM, Priors, describe, make_priors
 from jaxgrowth.inference.bayes.space import correlate, diagonal_of, is_correlation
@@ -75,7 +75,7 @@ def prior(
     always modelled, and `measurement_error="auto"` means with it only if `priors` has its SD.
     """
     require_exact(model)
-    require_count("draws", draws, 1)
+    require_count("draws", draws, 1, MAX_DRAWS)
     require_count("seed", seed, 0, 2**63)
     bound = bind(resolve(model, priors or {}), cohort)
     check_design(bound)

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.engine.runtime import computing
-from jaxgrowth.errors import JaxgrowthError, listing, require_choice
+from jaxgrowth.engine.runtime import choose_device, computing
+from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count
 from jaxgrowth.inference.bayes import nuts, variational
-from jaxgrowth.inference.bayes.diagnostics import Run
+from jaxgrowth.inference.bayes.diagnostics import MAX_DRAWS, Run
 from jaxgrowth.inference.bayes.likelihood import require_exact
-from jaxgrowth.inference.bayes.options import MAX_DRAWS, require_count
 from jaxgrowth.inference.bayes.posterior import Posterior, SamplingWarning
 from jaxgrowth.inference.bayes.predictive import scaled_objective
 from jaxgrowth.inference.bayes.priors import conflicts, describe, make_priors
@@ -28,9 +27,10 @@ from jaxgrowth.inference.bayes.target import (
     refine,
 )
 from jaxgrowth.inference.fitting import fit
-from jaxgrowth.inference.result import Sample
+from jaxgrowth.inference.sample import Sample
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.sde import SDE
+from jaxgrowth.models.specification import check_arguments
 from jaxgrowth.progress import report, spinner
 
 PROBES = 16
@@ -77,6 +77,8 @@ def sample(
     if isinstance(model, SDE) and model.measurement_error == "auto" and wants_error:
         model = replace(model, measurement_error=True)
     rng = np.random.default_rng(seed)
+    check_arguments(model, cohort)
+    device = choose_device(device, cohort.n_children)
     with computing(device):
         with spinner(progress):
             fitted = fit(model, cohort, device=device)
@@ -119,13 +121,13 @@ def sample(
 
 def _check(request: _Request, method: str) -> None:
     require_choice("method", method, ["nuts", "svi"])
-    require_count("draws", request.draws, 10)
+    require_count("draws", request.draws, 10, MAX_DRAWS)
     require_count("chains", request.chains, 1, MAX_DRAWS // request.draws)
     require_count("seed", request.seed, 0, 2**63)
     if method == "svi" and (request.warmup, request.target_accept) != (None, None):
         raise JaxgrowthError("warmup and target_accept are for the method 'nuts'.")
     if request.warmup is not None:
-        require_count("warmup", request.warmup, 20)
+        require_count("warmup", request.warmup, 20, MAX_DRAWS)
     if request.target_accept is not None and not 0 < request.target_accept < 1:
         raise JaxgrowthError(f"target_accept is between 0 and 1, not {request.target_accept!r}.")
 

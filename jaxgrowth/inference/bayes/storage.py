@@ -11,7 +11,7 @@ from jaxgrowth.inference.bayes.diagnostics import Run
 from jaxgrowth.inference.bayes.nuts import STATISTICS
 from jaxgrowth.inference.bayes.posterior import Posterior
 from jaxgrowth.inference.likelihood import population_loglik
-from jaxgrowth.inference.result import Sample, fingerprint
+from jaxgrowth.inference.sample import Sample, fingerprint
 from jaxgrowth.inference.storage import population_from, population_record, write_record
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.parameters import LEAST_FLOOR

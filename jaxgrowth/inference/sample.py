@@ -1,0 +1,85 @@
+"""What a Fit and a Posterior both know of the data behind them."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.data.cohort import Cohort, audit_table
+from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.specification import Bound, Specification
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What a model was fitted to, with nothing about any one child."""
+
+    n_children: int
+    n_visits: int
+    left_out: Mapping[str, int]
+    """The number of rows, by reason."""
+    covariate_means: tuple[float, ...]
+
+    @classmethod
+    def of(cls, bound: Bound) -> "Sample":
+        left_out = bound.audit["reason"].value_counts().to_dict() if len(bound.audit) else {}
+        means = tuple(bound.covariates.mean(axis=1).tolist())
+        return cls(bound.cohort.n_children, bound.cohort.n_visits, left_out, means)
+
+
+def fingerprint(cohort: Cohort) -> str:
+    """The same for the same visits, whatever their ids, their order or the unit of age."""
+    mixed = np.round(cohort.days, 4).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    rows = pd.util.hash_array(mixed ^ np.round(cohort.values + 0.0, 9).view(np.uint64))
+    by_child = np.sort(np.add.reduceat(rows, cohort.first))
+    return hashlib.sha256(by_child.tobytes()).hexdigest()[:16]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FromSample:
+    spec: Specification
+    _: KW_ONLY
+    notes: tuple[str, ...]
+    sample: Sample
+    bound: Bound | None = None
+    """The data, which a result that was loaded without its cohort lacks."""
+    device: str = "auto"
+    stored: Mapping[str, Any] | None = None
+    """For a loaded result, what would otherwise be worked out from the data."""
+
+    @property
+    def model(self) -> Model:
+        """The model, with "auto" resolved."""
+        return self.spec.model
+
+    @property
+    def n_children(self) -> int:
+        return self.sample.n_children
+
+    @property
+    def n_visits(self) -> int:
+        return self.sample.n_visits
+
+    @property
+    def audit(self) -> pd.DataFrame:
+        """The rows that this model had to leave out, beyond those in the cohort's own audit."""
+        return self.bound.audit if self.bound else audit_table()
+
+    @property
+    def data(self) -> Bound:
+        if self.bound is None:
+            raise JaxgrowthError(
+                f"A saved {type(self).__name__.lower()} holds no child's data. "
+                "Use load(path, cohort=...) for this."
+            )
+        return self.bound
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for results from the same visits."""
+        return self.stored["fingerprint"] if self.stored else fingerprint(self.data.cohort)
