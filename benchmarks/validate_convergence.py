@@ -21,7 +21,7 @@ MODELS = [
 ]
 
 
-def varied(seed: int) -> tuple[jg.OU | jg.PolynomialSDE, pd.DataFrame, dict]:
+def varied(seed: int) -> tuple[jg.OU | jg.PolynomialSDE, pd.DataFrame]:
     """30 to 2,000 children, 3 to 200 visits, zero variances, any reversion, gross outliers."""
     rng = np.random.default_rng([seed, 1])
     n, visits = np.exp(rng.uniform(np.log([30, 3]), np.log([2001, 201]))).astype(int)
@@ -37,10 +37,10 @@ def varied(seed: int) -> tuple[jg.OU | jg.PolynomialSDE, pd.DataFrame, dict]:
         "noise_sd": rng.choice([0, 0.25]),
     }
     frame = simulate_ou(seed, **setting).round({"agedays": 0})
-    setting["outliers"] = rng.choice([0, 0, 0.005])
-    gross = rng.random(len(frame)) < setting["outliers"]
+    outliers = rng.choice([0, 0, 0.005])
+    gross = rng.random(len(frame)) < outliers
     frame.loc[gross, "zwfl"] += rng.choice([-8, 8], gross.sum())
-    return MODELS[seed % len(MODELS)], frame, setting
+    return MODELS[seed % len(MODELS)], frame
 
 
 def main() -> None:
@@ -50,7 +50,7 @@ def main() -> None:
     options = parser.parse_args()
     failures, slowest = 0, 0.0
     for seed in range(options.first, options.first + options.cohorts):
-        model, frame, setting = varied(seed)
+        model, frame = varied(seed)
         began = time.perf_counter()
         try:
             failure = jg.fit(model, as_cohort(frame)).failure
@@ -59,7 +59,7 @@ def main() -> None:
         slowest = max(slowest, time.perf_counter() - began)
         if failure:
             failures += 1
-            print(seed, setting, failure, flush=True)
+            print(f"Cohort {seed}, {len(frame):,} visits: {failure}", flush=True)
     print(f"{options.cohorts - failures} of {options.cohorts} converged; slowest {slowest:.1f} s")
 
 

@@ -21,4 +21,6 @@ def test_imports_flow_one_way():
 
 
 def test_the_engine_never_sees_tables():
-    assert [name for name in imports("engine") if name.startswith(("pandas", "jaxgrowth.data"))] == []
+    assert [
+        name for name in imports("engine") if name.startswith(("pandas", "jaxgrowth.data"))
+    ] == []

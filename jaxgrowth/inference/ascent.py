@@ -96,8 +96,11 @@ def make_definite(
     objective: Objective, point: Point, curvature: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """`curvature` made positive definite, and a direction in which it was clearly not."""
-    root = np.linalg.cholesky(objective.rough_curvature(point))
-    inverse = np.linalg.inv(root)
+    rough = objective.rough_curvature(point)
+    size = np.sqrt(np.abs(np.diag(rough)))
+    values, axes = np.linalg.eigh(rough / np.outer(size, size))
+    lengths = np.sqrt(np.maximum(values, 1e-14))
+    root, inverse = size[:, None] * axes * lengths, (axes / lengths).T / size
     values, axes = np.linalg.eigh(inverse @ curvature @ inverse.T)
     mended = (root @ axes * np.maximum(np.abs(values), 1e-7)) @ (root @ axes).T
     return mended, inverse.T @ axes[:, 0] if values[0] < -1e-3 else None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.inference.fitting import check_options
 from jaxgrowth.inference.objective import make_marginal
-from jaxgrowth.inference.optimiser import ladder
+from jaxgrowth.inference.optimiser import extended, ladder
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.parameters import LEAST_FLOOR
 from jaxgrowth.models.sde import SDE
@@ -38,7 +38,7 @@ def loglik(
 def population_loglik(bound: Bound, population: Population, integration: str, device: str) -> float:
     """Climb the ladder of rules until the value stands still."""
     marginal = make_marginal(bound, population.floor, device)
-    first, *finer = ladder(bound.spec.layout.n_nonlinear, integration)[1:]
+    first, *finer = extended(ladder(bound.spec.layout.n_nonlinear, integration)[1:], bound)
     last = marginal.evaluate(population.vector, first._replace(rounds=30), None)
     for effort in finer:
         before, last = last, marginal.evaluate(population.vector, effort, last)

@@ -7,9 +7,11 @@ import numpy as np
 from jaxgrowth.engine.marginal import LAPLACE, Effort
 from jaxgrowth.inference.ascent import climb, escape, make_definite, newton_step, nodes_move
 from jaxgrowth.inference.objective import Objective, Point
+from jaxgrowth.models.specification import Bound
 from jaxgrowth.progress import report
 
 MAX_HESSIANS = 12
+MOST_WORK = 1e7  # visits and children, each times its nodes: a fraction of a second
 
 # A gain is the squared length of the Newton step, in standard errors.
 ROUGH_GAIN = 0.5
@@ -37,6 +39,19 @@ def ladder(dimensions: int, integration: str) -> list[Effort]:
         return [Effort(LAPLACE, tolerance=1e-3), Effort(LAPLACE, tolerance=1e-12)]
     sizes = {1: (6, 9, 14, 22, 36, 60), 2: (6, 9, 14, 22), 3: (5, 7, 10)}
     return [Effort(3, 5, 0.8), *(Effort(n, 4, 0.3) for n in sizes.get(dimensions, (4, 5, 7)))]
+
+
+def extended(rungs: list[Effort], bound: Bound) -> list[Effort]:
+    """`rungs` and, for awkward posteriors in a small cohort, the finer ones that it can afford."""
+    layout, cohort = bound.spec.layout, bound.cohort
+
+    def work(nodes: int) -> int:
+        return (
+            nodes**layout.n_swept * cohort.n_visits + nodes**layout.n_nonlinear * cohort.n_children
+        )
+
+    finer = (n for n in (14, 22, 34, 52) if n > 1.4 * rungs[-1].nodes > 2 and work(n) < MOST_WORK)
+    return [*rungs, *(rungs[-1]._replace(nodes=nodes) for nodes in finer)]
 
 
 def begin(objective: Objective, vector: np.ndarray, effort: Effort) -> Point:
@@ -71,7 +86,15 @@ def finish(
     objective: Objective, point: Point, curvature: np.ndarray, rungs: list[Effort]
 ) -> Optimum:
     """Converge from near the optimum, and check the answer against finer `rungs`."""
+    try:
+        return _converge(objective, point, curvature, extended(rungs, objective.bound))
+    except np.linalg.LinAlgError:
+        return Optimum(point.x, point.loglik, point, curvature, "its curvature is singular")
 
+
+def _converge(
+    objective: Objective, point: Point, curvature: np.ndarray, rungs: list[Effort]
+) -> Optimum:
     def failed(why: str) -> Optimum:
         return Optimum(point.x, point.loglik, point, curvature, why)
 
@@ -79,7 +102,7 @@ def finish(
         return failed("the likelihood is not finite at the starting values")
     # A Hessian taken this near the optimum is good to a fraction of a percent.
     near = min(4e-6 * objective.marginal.n_children, 1.0)
-    last_value, rung = -np.inf, 0
+    last_value, rung, unsettled = -np.inf, 0, 0.0
     for _ in range(MAX_HESSIANS):
         if point.evaluation.effort != rungs[rung]:
             point = objective.at(point.x, rungs[rung], point)
@@ -110,9 +133,11 @@ def finish(
         away, point = optimum.x - point.x, optimum.point
         climbed = [effort.nodes for effort in rungs].index(point.evaluation.effort.nodes) - rung
         stale = away @ curvature @ away > max(100 * near, 0.1 * creeping) or climbed > 2
+        unsettled = optimum.unsettled if climbed else unsettled
         if optimum.failure or not stale:
-            return optimum
-        rung = max(rung, rung + climbed - 1)
+            return optimum._replace(unsettled=unsettled)
+        # Where even the finest rule moved the answer, going back a rung would only undo that.
+        rung += climbed if unsettled else max(climbed - 1, 0)
     return failed("the gradient is not yet zero")
 
 

@@ -106,7 +106,7 @@ def test_the_sheet_is_found_or_asked_for(visits, read, assert_clean, tmp_path):
 def test_a_missing_extra_says_what_to_install(suffix, module, read, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     (path := tmp_path / f"visits.{suffix}").touch()
-    with pytest.raises(jg.JaxgrowthError, match="pip install pyreadstat"):
+    with pytest.raises(jg.JaxgrowthError, match=f"pip install {module[:6]}"):
         read(path)
 
 

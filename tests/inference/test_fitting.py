@@ -65,9 +65,9 @@ def test_other_covariates_and_cohort_sizes_compile_nothing():
     assert not jax.config.jax_enable_x64
 
 
-@pytest.mark.parametrize("seed", [0, 5, 10, 15, 20, 25, 30, 35])
+@pytest.mark.parametrize("seed", [0, 5, 10, 15, 20, 25, 30, 35, 31, 46])
 def test_varied_cohorts_converge(seed):
-    model, frame, _ = varied(seed)
+    model, frame = varied(seed)
     fit = jg.fit(model, as_cohort(frame))
     assert fit.converged
     assert jg.loglik(model, as_cohort(frame), fit.params) == pytest.approx(fit.loglik, abs=0.01)
