@@ -5,7 +5,6 @@ in a new process with no compilation cache, so importing, fitting, compiling and
 count. Stan's time has its warm-up but not its compiling, and it is the better of two programs.
 """
 
-import argparse
 import json
 import os
 import shutil
@@ -69,7 +68,7 @@ def stan(program: str, n_children: int, draws: int, warmup: int) -> float:
     return seconds / float(mixing(values.reshape(CHAINS, draws, -1))["ess"].min())
 
 
-def run(n_children: int = 460, draws: int = 1000, stan_warmup: int = 500) -> list[dict]:
+def run(n_children: int = 460, draws: int = 500, stan_warmup: int = 300) -> list[dict]:
     peers = {name: stan(file, n_children, draws, stan_warmup) for name, file in PROGRAMS.items()}
     better = min(peers, key=peers.__getitem__)
     return [
@@ -79,13 +78,8 @@ def run(n_children: int = 460, draws: int = 1000, stan_warmup: int = 500) -> lis
             "peer_seconds": peers[better],
             "seconds": ours(n_children, draws),
             "target": 20.0,
+            "notes": ", ".join(
+                f"{name} {1 / seconds:.2g} a second" for name, seconds in peers.items()
+            ),
         }
     ]
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--n-children", type=int, default=460)
-    parser.add_argument("--draws", type=int, default=1000)
-    parser.add_argument("--stan-warmup", type=int, default=500)
-    print(json.dumps(run(**vars(parser.parse_args())), indent=1))

@@ -140,16 +140,15 @@ class Marginal:
         """`[slot, column]`: the slots are this times the covariates."""
         return self.slot_map.coefficients(self.layout, self.n_columns, vector, self.floor)
 
-    def _integrate(
-        self, part: Part, matrix: np.ndarray, effort: Effort, placement: Any
-    ) -> Integral:
+    def integrate(self, part: Part, slots: Any, effort: Effort, placement: Any) -> Integral:
+        """One block. With no `placement`, the nodes start from the prior."""
         packed = part.packed
         if placement is None:
             prior = prior_placement(self.layout, len(packed.children))
             placement = jax.device_put(prior, packed.device)
         if self.layout.n_nonlinear == 0:
             effort = Effort(1)
-        request = Request(matrix @ part.covariates, packed.block, placement)
+        request = Request(slots, packed.block, placement)
         if shared := assembly.get():
             return shared.call(_run_kernel, (self.layout, effort), request)
         return _run_kernel(self.layout, effort, packed.device, *request)
@@ -161,7 +160,7 @@ class Marginal:
         def one(k: int) -> tuple:
             part, last = self.parts[k], near.integrals[k] if near else None
             placement = last and (last.better if effort.rounds else last.used)
-            integral = self._integrate(part, matrix, effort, placement)
+            integral = self.integrate(part, matrix @ part.covariates, effort, placement)
             return integral, self._reduce(_totals, integral[:2], part[1:], self.slot_map)
 
         integrals, totals = zip(*spread(one, range(len(self.parts))))
@@ -193,7 +192,8 @@ class Marginal:
 
         def one(k: int) -> np.ndarray:
             part, base = self.parts[k], at.integrals[k]
-            scores = [self._integrate(part, m, effort, base.used).score for m in matrices]
+            moved = (matrix @ part.covariates for matrix in matrices)
+            scores = [self.integrate(part, slots, effort, base.used).score for slots in moved]
             rest = (inverse, part[1:], self.slot_map)
             return self._reduce(_from_differences, [base.score, *scores], *rest)
 

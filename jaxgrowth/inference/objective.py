@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgrowth.engine.marginal import Effort, Evaluation, Marginal
+from jaxgrowth.engine.restricted import restriction
 from jaxgrowth.inference.chart import Chart, make_chart, starting_vector
 from jaxgrowth.models.base import Guess
 from jaxgrowth.models.parameters import Parameterisation, jacobian
@@ -115,7 +116,8 @@ class Objective:
             evaluation = self.marginal.evaluate(vector, effort, near.evaluation if near else None)
             loglik, slope = evaluation.loglik, evaluation.gradient
             if self.reml and np.isfinite(loglik):
-                correction, by_element = self._restriction(evaluation)
+                scale = self.guess.scale
+                correction, by_element = restriction(self.marginal, evaluation, self.linear, scale)
                 loglik, slope = loglik + correction, slope + by_element
             centre, chart_centre, weight = self._anchor
             pull = self._start_anchor @ (vector - centre)
@@ -125,28 +127,6 @@ class Objective:
             change = jacobian(self.chart.vector, x)
             gradient = (slope - pull) @ change - weight * away / self.leeway(x)
         return Point(x, value, gradient, loglik, slope - pull, change, evaluation)
-
-    def _restriction(self, at: Evaluation) -> tuple[float, np.ndarray]:
-        """What REML adds, `-log |X'V⁻¹X| / 2` and a constant, with its gradient.
-
-        The log-likelihood is exactly quadratic in the fixed effects, so differences of the engine's
-        gradient give both, at any step size.
-        """
-
-        def moved(step: np.ndarray) -> np.ndarray:
-            vector = at.vector.copy()
-            vector[self.linear] += step
-            return self.marginal.evaluate(vector, at.effort, at).gradient - at.gradient
-
-        scale = self.guess.scale[self.parameters.owner][self.linear]
-        information = -np.array([moved(step)[self.linear] for step in np.diag(scale)]) * scale
-        try:
-            root = np.linalg.cholesky((information + information.T) / 2)
-        except np.linalg.LinAlgError:
-            return -np.inf, at.gradient
-        steps = np.linalg.inv(root) * scale
-        gradient = sum(moved(step) + moved(-step) for step in steps) * ~self.linear / 2
-        return np.log(np.sqrt(2 * np.pi) * scale / np.diag(root)).sum(), gradient
 
     def _in_chart(self, point: Point, information: np.ndarray) -> np.ndarray:
         change = point.jacobian

@@ -78,7 +78,7 @@ def test_a_forecast_is_the_mixture_over_draws(ou_posterior, ou_cohort):
 
     def from_draws(*rows):
         chosen = {"from_entry": every._replace(vector=every.vector[list(rows)])}
-        return jg.forecast(replace(ou_posterior, stored=chosen), history, [11])
+        return jg.forecast(replace(ou_posterior, stored=chosen), history, [11], nodes=9)
 
     low, high = (pick(ou_posterior.draws["beta"]) for pick in (np.argmin, np.argmax))
     both, one, other = from_draws(low, high), from_draws(low, low), from_draws(high, high)
