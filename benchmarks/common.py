@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -77,6 +79,14 @@ def row(work: str, peer: str, theirs: float, ours: float, target: float, notes: 
     """A line of the table. `target` is the least acceptable ratio of their time to ours."""
     times = {"peer_seconds": theirs, "seconds": ours}
     return {"work": work, "peer": peer, **times, "target": target, "notes": notes}
+
+
+def in_processes(function: Callable, items: Sequence, workers: int) -> list:
+    """Map over `items`, here or in several fresh processes."""
+    if workers == 1:
+        return [function(item) for item in items]
+    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+        return list(pool.map(function, items))
 
 
 def paper_cohort(n_children: int, seed: int = 1) -> pd.DataFrame:

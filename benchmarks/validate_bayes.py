@@ -7,6 +7,7 @@
 
 import argparse
 import warnings
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from numpyro.infer import MCMC, NUTS, init_to_median
 from scipy.stats import chisquare
 
 import jaxgrowth as jg
+from benchmarks.common import in_processes
 from jaxgrowth.inference.bayes import SamplingWarning
 from jaxgrowth.inference.bayes.diagnostics import mixing
 
@@ -100,20 +102,22 @@ def against_every_effect(n_children: int, draws: int) -> pd.DataFrame:
     return table
 
 
-def calibration(n_children: int, replicates: int, draws: int) -> pd.DataFrame:
+def one_rank(n_children: int, draws: int, seed: int) -> tuple[pd.Series, int, bool]:
+    """The truth's rank among the draws, the divergences, and whether sampling failed."""
+    truth, z = simulate(n_children, seed)
+    with warnings.catch_warnings(action="ignore", category=SamplingWarning):
+        posterior = ours(z, draws, seed)
+    thinned = posterior.draws.iloc[np.arange(RANKED) * 2 * draws // RANKED]
+    return (thinned[truth.index] < truth).sum(), posterior.divergences, bool(posterior.failure)
+
+
+def calibration(n_children: int, replicates: int, draws: int, workers: int) -> pd.DataFrame:
     """The count of ranks in each bin, and a chi-squared test of their uniformity."""
-    ranks, divergences, failures = [], 0, 0
-    for seed in range(1, replicates + 1):
-        truth, z = simulate(n_children, seed)
-        with warnings.catch_warnings(action="ignore", category=SamplingWarning):
-            posterior = ours(z, draws, seed)
-        thinned = posterior.draws.iloc[np.arange(RANKED) * 2 * draws // RANKED]
-        ranks.append((thinned[truth.index] < truth).sum())
-        divergences += posterior.divergences
-        failures += bool(posterior.failure)
+    results = in_processes(partial(one_rank, n_children, draws), range(1, replicates + 1), workers)
+    ranks, divergences, failures = zip(*results)
     bins = pd.DataFrame(ranks) * BINS // (RANKED + 1)
     counts = pd.DataFrame({k: (bins == k).sum() for k in range(BINS)})
-    print(f"{replicates} replicates: {failures} failed, and {divergences} transitions diverged")
+    print(f"{replicates} replicates: {sum(failures)} failed; {sum(divergences)} divergences")
     return counts.assign(p=chisquare(counts, axis=1).pvalue)
 
 
@@ -123,10 +127,12 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=2000, help="in each chain, for check 1")
     parser.add_argument("--replicates", type=int, default=200)
     parser.add_argument("--replicate-draws", type=int, default=200, help="in each chain")
+    parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
     numpyro.enable_x64()
-    print(against_every_effect(options.children, options.draws).round(3))
-    print(calibration(options.children, options.replicates, options.replicate_draws).round(3))
+    print(against_every_effect(options.children, options.draws).round(3).to_string())
+    sizes = (options.children, options.replicates, options.replicate_draws)
+    print(calibration(*sizes, options.workers).round(3).to_string())
 
 
 if __name__ == "__main__":

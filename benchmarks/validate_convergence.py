@@ -1,6 +1,6 @@
 """Fit many varied simulated cohorts with default settings, and count those that converge.
 
-usage: python -m benchmarks.validate_convergence [--cohorts 200] [--first 0]
+usage: python -m benchmarks.validate_convergence [--cohorts 200] [--workers 1]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import jaxgrowth as jg
+from benchmarks.common import in_processes
 from tests.oracles import as_cohort, simulate_ou
 
 MODELS = [
@@ -43,24 +44,26 @@ def varied(seed: int) -> tuple[jg.OU | jg.PolynomialSDE, pd.DataFrame]:
     return MODELS[seed % len(MODELS)], frame
 
 
+def attempt(seed: int) -> tuple[bool, float]:
+    """Whether it converged, and the seconds that it took."""
+    model, frame = varied(seed)
+    began = time.perf_counter()
+    try:
+        failure = jg.fit(model, as_cohort(frame)).failure
+    except jg.JaxgrowthError as error:
+        failure = str(error)
+    if failure:
+        print(f"Cohort {seed}, {len(frame):,} visits: {failure}", flush=True)
+    return not failure, time.perf_counter() - began
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cohorts", type=int, default=200)
-    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
-    failures, slowest = 0, 0.0
-    for seed in range(options.first, options.first + options.cohorts):
-        model, frame = varied(seed)
-        began = time.perf_counter()
-        try:
-            failure = jg.fit(model, as_cohort(frame)).failure
-        except jg.JaxgrowthError as error:
-            failure = str(error)
-        slowest = max(slowest, time.perf_counter() - began)
-        if failure:
-            failures += 1
-            print(f"Cohort {seed}, {len(frame):,} visits: {failure}", flush=True)
-    print(f"{options.cohorts - failures} of {options.cohorts} converged; slowest {slowest:.1f} s")
+    converged, seconds = zip(*in_processes(attempt, range(options.cohorts), options.workers))
+    print(f"{sum(converged)} of {options.cohorts} converged; the slowest took {max(seconds):.0f} s")
 
 
 if __name__ == "__main__":

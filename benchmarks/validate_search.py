@@ -5,12 +5,13 @@ jaxgrowth, and share their ages and sites.
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import jaxgrowth as jg
-from benchmarks.common import COLUMNS, paper_cohort
+from benchmarks.common import COLUMNS, in_processes, paper_cohort
 
 # Lewis et al. (2020), supplement 4b, with time from 0 to 1 over 24 months.
 FIXED = np.array([1.1717, -3.7429, 4.2887, -1.5907])
@@ -38,22 +39,30 @@ def lmm_cohort(n_children: int, seed: int) -> pd.DataFrame:
     return frame.assign(zwfl=(mean + errors[visit, child]).round(2))
 
 
+def one_search(n_children: int, first_visit: str, case: tuple[str, int]) -> dict:
+    truth, seed = case
+    frame = (paper_cohort if truth == "sde" else lmm_cohort)(n_children, seed)
+    table = jg.search(
+        jg.read_cohort(frame, **COLUMNS), covariates="site", first_visit=first_visit
+    ).table
+    best = table.groupby("family")["bic"].min()
+    margin = round(float(best.drop(truth).min() - best[truth]), 1)
+    row = {"truth": truth, "seed": seed, "picked": best.idxmin(), "margin": margin}
+    row |= {"tried": len(table), "failed": int((~table["converged"]).sum())}
+    print(row, flush=True)
+    return row
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--children", type=int, default=460)
     parser.add_argument("--first-visit", default="model", choices=["model", "condition"])
-    options, rows = parser.parse_args(), []
-    for truth, make in {"sde": paper_cohort, "lmm": lmm_cohort}.items():
-        for seed in range(options.seeds):
-            cohort = jg.read_cohort(make(options.children, seed), **COLUMNS)
-            table = jg.search(cohort, covariates="site", first_visit=options.first_visit).table
-            best = table.groupby("family")["bic"].min()
-            row = {"truth": truth, "seed": seed, "picked": best.idxmin()}
-            margin = float(best.drop(truth).min() - best[truth])
-            row |= {"margin": round(margin, 1), "tried": len(table)}
-            rows.append(row | {"failed": int((~table["converged"]).sum())})
-            print(rows[-1], flush=True)
+    parser.add_argument("--workers", type=int, default=1)
+    options = parser.parse_args()
+    cases = [(truth, seed) for seed in range(options.seeds) for truth in ("sde", "lmm")]
+    work = partial(one_search, options.children, options.first_visit)
+    rows = in_processes(work, cases, options.workers)
     results = pd.DataFrame(rows).eval("right = picked == truth").groupby("truth")
     summary = results.agg(
         seeds=("seed", "size"),

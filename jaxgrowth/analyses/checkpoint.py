@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from jaxgrowth import __version__
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.files import PathLike, atomic_output, check_output
 
+FORMAT_VERSION = 1
 _KIND = "jaxgrowth checkpoint"
 _LONGEST_HEADER = 1000
 
@@ -33,7 +33,7 @@ class Checkpoint:
 
     def __init__(self, path: PathLike, fingerprint: str) -> None:
         self.path = check_output(path)
-        header = {"kind": _KIND, "version": __version__, "study": fingerprint}
+        header = {"kind": _KIND, "version": FORMAT_VERSION, "study": fingerprint}
         if not (self.path.exists() and self.path.stat().st_size):
             with atomic_output(self.path) as partial:
                 partial.write_bytes(_line(header))
@@ -43,8 +43,8 @@ class Checkpoint:
             return
         if not (isinstance(found, dict) and found.get("kind") == _KIND):
             problem = "is not a checkpoint"
-        elif found.get("version") != __version__:
-            problem = f"was written by jaxgrowth {found.get('version')}, and this is {__version__}"
+        elif found.get("version") != FORMAT_VERSION:
+            problem = f"has format version {found.get('version')}, which needs a later jaxgrowth"
         else:
             problem = (
                 "is the checkpoint of a different study: its scenarios, methods or seed differ"

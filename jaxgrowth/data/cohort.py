@@ -119,8 +119,9 @@ class Cohort:
         """The visits where `keep` is true. A child with none left disappears."""
         if keep.all():
             return self
-        offsets = np.unique(np.concatenate([[0], np.cumsum(keep)])[self.offsets])
-        return replace(self, visits=self.visits[keep], offsets=offsets)
+        rows = np.flatnonzero(keep)
+        offsets = np.unique(np.searchsorted(rows, self.offsets))
+        return replace(self, visits=self.visits.take(rows), offsets=offsets)
 
     def select_children(self, keep: np.ndarray) -> "Cohort":
         """The children where `keep` is true."""

@@ -13,7 +13,7 @@ from jaxgrowth.models.base import Guess
 from jaxgrowth.models.parameters import Parameterisation, jacobian
 from jaxgrowth.models.specification import Bound
 
-GUESS_CHILDREN = 2000
+PILOT_CHILDREN = 2048
 START_FLOOR = 0.02
 """In SDs of the outcome. Without it, the youngest child could make the likelihood infinite."""
 
@@ -39,6 +39,13 @@ class Point(NamedTuple):
         return bool(np.isfinite(self.value) and np.isfinite(self.evaluation.outer).all())
 
 
+def pilot_sample(bound: Bound) -> Bound:
+    """Enough of the children, always the same ones, to find starting values from."""
+    if (n_children := bound.cohort.n_children) <= PILOT_CHILDREN:
+        return bound
+    return bound.take(np.random.default_rng(0).permutation(n_children) < PILOT_CHILDREN)
+
+
 def make_marginal(bound: Bound, floor: float, device: str) -> Marginal:
     slot_map = bound.spec.parameters.slot_map
     return Marginal(bound.spec.layout, bound.visits, bound.covariates, slot_map, floor, device)
@@ -54,9 +61,7 @@ class Objective:
 
     @classmethod
     def build(cls, bound: Bound, device: str = "auto", floor: float | None = None) -> "Objective":
-        cohort, spec = bound.cohort, bound.spec
-        stride = -(-cohort.n_children // GUESS_CHILDREN)
-        few = bound.take(np.arange(cohort.n_children) % stride == 0) if stride > 1 else bound
+        spec, few = bound.spec, pilot_sample(bound)
         guess = spec.model.guess(spec.structure, few.cohort, few.visits.features)
         if floor is None:
             floor = START_FLOOR * float(np.std(few.cohort.values)) * spec.layout.has_start

@@ -73,7 +73,9 @@ def approach(objective: Objective, point: Point) -> tuple[Point, np.ndarray]:
     """Get near the optimum cheaply."""
     if not point.finite:
         return point, np.eye(len(point.x))
-    return climb(objective, point, None, ROUGH_GAIN)[:2]
+    # The rough rule's own bias grows with the cohort, and there is no use in getting closer.
+    enough = ROUGH_GAIN * max(1, objective.marginal.n_children / 1000)
+    return climb(objective, point, None, enough)[:2]
 
 
 def maximise(objective: Objective, vector: np.ndarray, integration: str = "quadrature") -> Optimum:

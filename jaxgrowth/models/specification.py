@@ -81,8 +81,8 @@ class Bound(NamedTuple):
 
     def take(self, children: np.ndarray) -> "Bound":
         """Some of the children, given as a mask."""
-        rows = np.repeat(children, self.cohort.counts)
-        cohort = self.cohort.select(rows)
+        mask = np.repeat(children, self.cohort.counts)
+        cohort, rows = self.cohort.select(mask), np.flatnonzero(mask)
         features = [feature[rows] for feature in self.visits.features]
         visits = Visits(features, cohort.values, cohort.offsets, self.visits.entry)
         return self._replace(cohort=cohort, covariates=self.covariates[:, children], visits=visits)

@@ -12,7 +12,7 @@ import jaxgrowth as jg
 from benchmarks.common import paper_cohort, paper_model
 from benchmarks.validate_convergence import varied
 from jaxgrowth.engine.quadrature import integrate
-from jaxgrowth.inference import optimiser
+from jaxgrowth.inference import fitting, optimiser
 from tests.oracles import as_cohort, simulate_ou
 
 PLAIN_OU = jg.OU(measurement_error=False)
@@ -187,3 +187,12 @@ def test_a_conditioned_lmm_predicts_from_a_mean_that_follows_the_data():
     model = jg.LMM("t + I(t**2) + I(t**3)", "t", residual="ar1", first_visit="condition")
     simulated = jg.simulate(jg.fit(model, cohort), seed=0)
     assert simulated.values.mean() == pytest.approx(cohort.values.mean(), abs=0.15)
+
+
+def test_a_large_cohort_with_a_level_too_rare_for_its_pilot_sample(monkeypatch):
+    frame = simulate_ou(19, n=8500, visits=5)
+    cohort = as_cohort(frame.assign(rare=(frame["id"] < 2) * 1.0))
+    model = replace(PLAIN_OU, covariates={"beta": "rare"})
+    piloted = jg.fit(model, cohort)
+    monkeypatch.setattr(fitting, "PILOT_CHILDREN", 10**6)
+    assert ((piloted.params - jg.fit(model, cohort).params) / piloted.se).abs().max() < 1e-3
