@@ -11,8 +11,9 @@ from jaxgrowth.engine.runtime import choose_device
 from jaxgrowth.errors import ModelError, require_choice
 from jaxgrowth.inference.ascent import newton_step
 from jaxgrowth.inference.identifiability import check_design, check_variances
-from jaxgrowth.inference.objective import PILOT_CHILDREN, Objective, Point, pilot_sample
+from jaxgrowth.inference.objective import Objective, Point
 from jaxgrowth.inference.optimiser import approach, begin, finish, ladder
+from jaxgrowth.inference.pilot import run_pilot
 from jaxgrowth.inference.result import Fit
 from jaxgrowth.inference.uncertainty import conclude
 from jaxgrowth.models.base import Model
@@ -91,24 +92,10 @@ def _attempt(bound: Bound, integration: str, device: str) -> _Attempt:
     objective = Objective.build(bound, device)
     rough, *rungs = ladder(bound.spec.layout.n_nonlinear, integration)
     report("Compiling")
-    point = begin(objective, _starting_vector(objective, rough), rough)
+    pilot = run_pilot(objective, rough, rungs[0])
+    point = begin(objective, pilot.vector, rough)
     check_variances(objective, point)
-    return _Attempt(objective, *approach(objective, point), rungs)
-
-
-def _starting_vector(objective: Objective, rough: Effort) -> np.ndarray:
-    """In a large cohort, the first and longest steps are taken on a sample."""
-    if objective.marginal.n_children < 4 * PILOT_CHILDREN:
-        return objective.origin
-    pilot = Objective.build(pilot_sample(objective.bound), "cpu", objective.marginal.floor)
-    point, _ = approach(pilot, begin(pilot, pilot.origin, rough))
-    if not point.finite:
-        return objective.origin
-    vector, roots = pilot.chart.vector(point.x), objective.parameters.roots
-    # An SD that the sample puts at zero would start on a saddle.
-    least = np.abs(objective.origin[roots]) / 4
-    vector[roots] = np.copysign(np.maximum(np.abs(vector[roots]), least), vector[roots])
-    return vector
+    return _Attempt(objective, *approach(objective, point, pilot.correction), rungs)
 
 
 def _complete(attempt: _Attempt, integration: str, reml: bool = False) -> Fit:

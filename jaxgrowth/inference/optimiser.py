@@ -69,10 +69,15 @@ def _frozen(point: Point) -> Point:
     return _under(point, Effort(point.evaluation.effort.nodes, 0)) if nodes_move(point) else point
 
 
-def approach(objective: Objective, point: Point) -> tuple[Point, np.ndarray]:
-    """Get near the optimum cheaply."""
+def approach(
+    objective: Objective, point: Point, correction: np.ndarray | None = None
+) -> tuple[Point, np.ndarray]:
+    """Get near the optimum cheaply. With a pilot's `correction`, `point` is near enough already."""
     if not point.finite:
         return point, np.eye(len(point.x))
+    if correction is not None:
+        curvature = objective.rough_curvature(point) + correction
+        return point, make_definite(objective, point, curvature)[0]
     # The rough rule's own bias grows with the cohort, and there is no use in getting closer.
     enough = ROUGH_GAIN * max(1, objective.marginal.n_children / 1000)
     return climb(objective, point, None, enough)[:2]

@@ -12,7 +12,7 @@ import jaxgrowth as jg
 from benchmarks.common import paper_cohort, paper_model
 from benchmarks.validate_convergence import varied
 from jaxgrowth.engine.quadrature import integrate
-from jaxgrowth.inference import fitting, optimiser
+from jaxgrowth.inference import optimiser, pilot
 from tests.oracles import as_cohort, simulate_ou
 
 PLAIN_OU = jg.OU(measurement_error=False)
@@ -194,5 +194,5 @@ def test_a_large_cohort_with_a_level_too_rare_for_its_pilot_sample(monkeypatch):
     cohort = as_cohort(frame.assign(rare=(frame["id"] < 2) * 1.0))
     model = replace(PLAIN_OU, covariates={"beta": "rare"})
     piloted = jg.fit(model, cohort)
-    monkeypatch.setattr(fitting, "PILOT_CHILDREN", 10**6)
+    monkeypatch.setattr(pilot, "LEAST_CHILDREN", 10**6)
     assert ((piloted.params - jg.fit(model, cohort).params) / piloted.se).abs().max() < 1e-3

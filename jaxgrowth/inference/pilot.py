@@ -1,0 +1,36 @@
+"""In a large cohort, the first and longest steps are taken on a sample of the children."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgrowth.engine.marginal import Effort
+from jaxgrowth.inference.objective import PILOT_CHILDREN, Objective, pilot_sample
+from jaxgrowth.inference.optimiser import approach, begin
+
+LEAST_CHILDREN = 4 * PILOT_CHILDREN
+
+
+class Pilot(NamedTuple):
+    vector: np.ndarray
+    correction: np.ndarray | None = None
+    """What the curvature has beyond the scores' estimate of it, scaled to the whole cohort."""
+
+
+def run_pilot(objective: Objective, rough: Effort, fine: Effort) -> Pilot:
+    marginal = objective.marginal
+    if marginal.n_children < LEAST_CHILDREN:
+        return Pilot(objective.origin)
+    sample = Objective.build(pilot_sample(objective.bound), "cpu", marginal.floor)
+    sample = sample.using(objective.chart)
+    point, _ = approach(sample, begin(sample, sample.origin, rough))
+    if not (point := sample.at(point.x, fine, point)).finite:
+        return Pilot(objective.origin)
+    correction = sample.curvature(point) - sample.rough_curvature(point)
+    vector, roots = sample.chart.vector(point.x), objective.parameters.roots
+    least = np.abs(objective.origin[roots]) / 4
+    if (np.abs(vector[roots]) < least).any() or not np.isfinite(correction).all():
+        # An SD that the sample puts at zero would start on a saddle, of little use for curvature.
+        vector[roots] = np.copysign(np.maximum(np.abs(vector[roots]), least), vector[roots])
+        return Pilot(vector)
+    return Pilot(vector, correction * marginal.n_children / PILOT_CHILDREN)
