@@ -1,6 +1,5 @@
 """Linear mixed models and per-child fits, from a DataFrame to standard errors."""
 
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import jaxgrowth as jg
-from benchmarks.common import COLUMNS, best_of, paper_cohort, rscript
+from benchmarks.common import COLUMNS, best_of, paper_cohort, row, rscript
 from benchmarks.peers import each_scipy
 
 CUBIC = jg.LMM(
@@ -27,11 +26,6 @@ def fitted(model: jg.LMM, frame: pd.DataFrame) -> tuple[float, pd.Series]:
     fit = jg.fit(model, jg.read_cohort(frame, **COLUMNS))
     fit.require_converged()
     return fit.loglik, fit.se
-
-
-def row(work: str, peer: str, peer_seconds: float, seconds: float, target: float) -> dict:
-    times = {"peer_seconds": peer_seconds, "seconds": seconds}
-    return {"work": work, "peer": peer, **times, "target": target}
 
 
 def against_nlme(n_children: int) -> dict:
@@ -83,8 +77,3 @@ def run(sizes: Sequence[int] = (460, 4600, 46_000)) -> list[dict]:
     rows = [against_nlme(size) for size in sizes[:2]]
     rows += [against_mixedlm(size) for size in sizes]
     return [*rows, against_scipy(sizes[:2][-1])]
-
-
-if __name__ == "__main__":
-    rows = run([int(size) for size in sys.argv[1:]]) if sys.argv[1:] else run()
-    print(pd.DataFrame(rows).to_string(index=False))

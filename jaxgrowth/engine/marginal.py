@@ -120,10 +120,13 @@ class Marginal:
         devices = find_devices(device)
         self.on_host = devices[0].platform == "cpu"
         self.parts = []
-        for packed in pack(visits, devices):
+        for packed in self.pack(visits, devices):
             live = (np.arange(len(packed.children)) < packed.size).astype(float)
             design = (covariates[:, packed.children], live)
             self.parts.append(Part(packed, *self._put(design, packed)))
+
+    def pack(self, visits: Visits, devices: Sequence[Any]) -> list[Packed]:
+        return pack(visits, devices)
 
     def _put(self, arrays: Any, packed: Packed) -> Any:
         with jax.enable_x64(True):

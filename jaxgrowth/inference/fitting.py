@@ -89,7 +89,7 @@ def check_options(model: Model, integration: str, reml: bool) -> None:
 
 def _attempt(bound: Bound, integration: str, device: str) -> _Attempt:
     check_design(bound)
-    objective = Objective.build(bound, device)
+    objective = Objective.build(bound, device, tabulate=True)
     rough, *rungs = ladder(bound.spec.layout.n_nonlinear, integration)
     report("Compiling")
     pilot = run_pilot(objective, rough, rungs[0])

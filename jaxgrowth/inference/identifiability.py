@@ -8,7 +8,7 @@ from jaxgrowth.models.specification import Bound
 
 MAX_NONLINEAR_EFFECTS = 5
 MAX_PARAMETERS = 2000
-_CHUNK = 50_000
+_CHUNK = 4096
 
 
 def dependent(gram: np.ndarray, tolerance: float) -> np.ndarray:

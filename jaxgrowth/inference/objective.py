@@ -8,12 +8,13 @@ import numpy as np
 
 from jaxgrowth.engine.marginal import Effort, Evaluation, Marginal
 from jaxgrowth.engine.restricted import restriction
+from jaxgrowth.engine.tabulated import Tabulated, can_tabulate
 from jaxgrowth.inference.chart import Chart, make_chart, starting_vector
 from jaxgrowth.models.base import Guess
 from jaxgrowth.models.parameters import Parameterisation, jacobian
 from jaxgrowth.models.specification import Bound
 
-PILOT_CHILDREN = 2048
+GUESS_CHILDREN = 600
 START_FLOOR = 0.02
 """In SDs of the outcome. Without it, the youngest child could make the likelihood infinite."""
 
@@ -39,11 +40,13 @@ class Point(NamedTuple):
         return bool(np.isfinite(self.value) and np.isfinite(self.evaluation.outer).all())
 
 
-def pilot_sample(bound: Bound) -> Bound:
-    """Enough of the children, always the same ones, to find starting values from."""
-    if (n_children := bound.cohort.n_children) <= PILOT_CHILDREN:
+def subsample(bound: Bound, size: int) -> Bound:
+    """At most `size` of the children, always the same ones."""
+    if (n_children := bound.cohort.n_children) <= size:
         return bound
-    return bound.take(np.random.default_rng(0).permutation(n_children) < PILOT_CHILDREN)
+    chosen = np.zeros(n_children, bool)
+    chosen[np.random.default_rng(0).choice(n_children, size, replace=False)] = True
+    return bound.take(chosen)
 
 
 def make_marginal(bound: Bound, floor: float, device: str) -> Marginal:
@@ -60,13 +63,31 @@ class Objective:
     reml: bool = False
 
     @classmethod
-    def build(cls, bound: Bound, device: str = "auto", floor: float | None = None) -> "Objective":
-        spec, few = bound.spec, pilot_sample(bound)
+    def build(
+        cls,
+        bound: Bound,
+        device: str = "auto",
+        floor: float | None = None,
+        *,
+        tabulate: bool = False,
+    ) -> "Objective":
+        """With `tabulate`, the Marginal may be one that holds no visits."""
+        spec, few = bound.spec, subsample(bound, GUESS_CHILDREN)
         guess = spec.model.guess(spec.structure, few.cohort, few.visits.features)
         if floor is None:
             floor = START_FLOOR * float(np.std(few.cohort.values)) * spec.layout.has_start
         chart = make_chart(spec.parameters, guess, bound.covariates)
-        return cls(bound, make_marginal(bound, floor, device), guess, chart)
+        if not (tabulate and can_tabulate(spec.layout)):
+            return cls(bound, make_marginal(bound, floor, device), guess, chart)
+        data = (
+            spec.layout,
+            bound.visits,
+            bound.covariates,
+            spec.parameters.slot_map,
+            floor,
+            device,
+        )
+        return cls(bound, Tabulated(guess.mean[spec.layout.linear], *data), guess, chart)
 
     def using(self, chart: Chart) -> "Objective":
         return replace(self, chart=chart)

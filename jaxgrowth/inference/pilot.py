@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgrowth.engine.marginal import Effort
-from jaxgrowth.inference.objective import PILOT_CHILDREN, Objective, pilot_sample
+from jaxgrowth.engine.tabulated import Tabulated
+from jaxgrowth.inference.objective import Objective, subsample
 from jaxgrowth.inference.optimiser import approach, begin
 
+PILOT_CHILDREN = 2048
 LEAST_CHILDREN = 4 * PILOT_CHILDREN
 
 
@@ -19,9 +21,9 @@ class Pilot(NamedTuple):
 
 def run_pilot(objective: Objective, rough: Effort, fine: Effort) -> Pilot:
     marginal = objective.marginal
-    if marginal.n_children < LEAST_CHILDREN:
+    if marginal.n_children < LEAST_CHILDREN or isinstance(marginal, Tabulated):
         return Pilot(objective.origin)
-    sample = Objective.build(pilot_sample(objective.bound), "cpu", marginal.floor)
+    sample = Objective.build(subsample(objective.bound, PILOT_CHILDREN), "cpu", marginal.floor)
     sample = sample.using(objective.chart)
     point, _ = approach(sample, begin(sample, sample.origin, rough))
     if not (point := sample.at(point.x, fine, point)).finite:

@@ -185,7 +185,7 @@ class Fit(FromSample):
         estimated now, with the other parameters held.
         """
         self.require_converged()
-        if self.stored:
+        if self.stored and self.stored["from_entry"]:
             return self.stored["from_entry"]
         return entry.from_entry(self.data, self.population, self.device)
 

@@ -155,13 +155,21 @@ def summary_record(fit: Fit) -> dict:
     }
 
 
+def _entry_record(fit: Fit) -> dict | None:
+    """A fit that cannot predict is still worth saving."""
+    try:
+        return population_record(fit.from_entry)
+    except JaxgrowthError:
+        return None
+
+
 def fit_record(fit: Fit) -> dict:
     return {
         **summary_record(fit),
         "sample": asdict(fit.sample),
         "fingerprint": fit.fingerprint,
         "population": population_record(fit.population),
-        "from_entry": population_record(fit.from_entry) if fit.converged else None,
+        "from_entry": _entry_record(fit),
         **{name: getattr(fit, name) for name in _PLAIN_FIELDS},
     }
 

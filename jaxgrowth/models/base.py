@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -81,8 +82,9 @@ class Model(ABC):
     """Days in one unit of model time."""
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.time_scale, int | float) and 0 < self.time_scale < np.inf):
+        if not (isinstance(self.time_scale, Real) and 0 < float(self.time_scale) < np.inf):
             raise ModelError(f"time_scale is a positive number of days, not {self.time_scale!r}.")
+        object.__setattr__(self, "time_scale", float(self.time_scale))
 
     @abstractmethod
     def child_columns(self) -> list[str]:
@@ -118,8 +120,9 @@ class Model(ABC):
 
     def visit_frame(self, cohort: Cohort) -> pd.DataFrame:
         """What formulas over visits may read: the data's columns, and model time `t`."""
-        frame = cohort.visits[self.visit_columns()]
-        return frame.assign(t=cohort.days / self.time_scale)
+        columns = {name: cohort.column(name).array for name in self.visit_columns()}
+        t = cohort.days / self.time_scale
+        return pd.DataFrame(columns | {"t": t}, index=cohort.visits.index, copy=False)
 
 
 def free_entries(size: int, correlated: bool, full_rows: Iterable[int] = ()) -> tuple:

@@ -57,7 +57,24 @@ def encode(
             if known is None or known.levels == encoding.levels:
                 cell = np.ravel_multi_index([values.codes for values in factors.values()], shape)
                 return known or encoding, cells[:, cell]
+    if not factors and columns.keys() == parse(formula)[1].keys() - {"1", "0"}:
+        encoding, matrix = _multiply(formula, columns, len(frame))
+        if (known is None or known.columns == encoding.columns) and np.isfinite(matrix.sum()):
+            return known or encoding, matrix
     return _evaluate(formula, pd.DataFrame(columns, index=frame.index, copy=False), known)
+
+
+def _multiply(
+    formula: str, columns: Mapping[str, pd.Series], rows: int
+) -> tuple[Encoding, np.ndarray]:
+    """A formula in plain numbers alone, whose terms are just their products."""
+    terms = [[f.expr for f in term.factors if f.expr in columns] for term in parse(formula)[0]]
+    matrix = np.ones((len(terms), rows))
+    for product, names in zip(matrix, terms):
+        for name in names:
+            product *= columns[name].to_numpy()
+    labels = tuple(":".join(names) or "Intercept" for names in terms)
+    return Encoding(formula, labels, tuple(tuple(sorted(names)) for names in terms), {}, {}), matrix
 
 
 @lru_cache(64)

@@ -92,7 +92,7 @@ class LMM(Model):
 
     def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
         frame = self.visit_frame(cohort)
-        encodings, columns = {}, {"Intercept": np.ones(cohort.n_visits)}
+        encodings, columns = {}, {"Intercept": np.broadcast_to(1.0, cohort.n_visits)}
         for role, formula in (("random", self.random), ("fixed", self.fixed)):
             if formula:
                 encodings[role], matrix = encode(formula, frame, known.get(role))

@@ -75,6 +75,8 @@ class SDE(Model):
         require_choice("measurement_error", self.measurement_error, ["auto", True, False])
         require_choice("noise", self.noise, ["log_sigma", "sigma2"])
         require_choice("correlated", self.correlated, [True, False])
+        if self.measurement_error != "auto":
+            object.__setattr__(self, "measurement_error", bool(self.measurement_error))
         if not isinstance(self.covariates, Mapping):
             raise ModelError("covariates maps parameters to formulas, as in {'a2': 'site'}.")
         random = [self.random] if isinstance(self.random, str) else self.random

@@ -9,6 +9,7 @@ from scipy.stats import multivariate_normal
 
 import jaxgrowth as jg
 from benchmarks.common import paper_cohort, paper_model
+from jaxgrowth.engine import tabulated
 from tests.oracles import as_cohort, covariance_of, reference, simulate_ou
 
 SDE, LMM = reference("sde.json"), reference("lmm.json")
@@ -133,3 +134,15 @@ def test_reml_maximises_the_dense_restricted_likelihood():
     for label in ["sd(Intercept)", "sd(t)", "residual_sd", "rho"]:
         for factor in (0.99, 1.01):
             assert restricted(dict(fit.params) | {label: fit.params[label] * factor})[0] < best
+
+
+@pytest.mark.parametrize("reml", [False, True])
+def test_tabulating_independent_errors_changes_nothing(reml, monkeypatch):
+    frame = simulate_ou(6, n=1200, visits=5, gap=120, half_life=200)
+    cohort = as_cohort(frame.assign(zwfl=3000 + frame["zwfl"]), trust_values=True)
+    model = jg.LMM("t + x + group", "t")
+    quick = jg.fit(model, cohort, reml=reml)
+    monkeypatch.setattr(tabulated, "MOST_COLUMNS", 0)
+    general = jg.fit(model, cohort, reml=reml)
+    assert quick.loglik == pytest.approx(general.loglik, abs=1e-6)
+    np.testing.assert_allclose(quick.table().iloc[:, :2], general.table().iloc[:, :2], rtol=1e-4)

@@ -1,9 +1,11 @@
+import formulaic
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxgrowth as jg
+from jaxgrowth.models.formulas import encode
 from jaxgrowth.models.specification import bind
 from tests.oracles import as_cohort, simulate_ou
 
@@ -70,3 +72,20 @@ def test_reported_values_give_back_the_same_distribution(elements):
 def test_impossible_values_are_named(change, message):
     with pytest.raises(jg.ModelError, match=message):
         jg.loglik(MODEL, COHORT, dict.fromkeys(PARAMETERS.labels, 0.1) | change)
+
+
+def test_numpy_values_are_taken_as_they_are_meant():
+    model = jg.OU(measurement_error=np.True_, time_scale=np.int64(7))
+    assert "measurement_sd" in bind(model, COHORT).spec.parameters.labels
+
+
+@pytest.mark.parametrize(
+    "formula", ["x * group", "0 + x:group + flag", "1", "site * arm", "0 + site"]
+)
+def test_the_quick_encodings_are_formulaics(formula):
+    frame = COHORT.to_frame().eval("flag = id > 2")
+    frame = frame.assign(site=np.array(["c", "a", "b"])[frame["id"] % 3], arm=frame["x"].map(str))
+    expected = formulaic.model_matrix(formula, frame)
+    encoding, matrix = encode(formula, frame)
+    assert encoding.columns == tuple(expected.columns)
+    np.testing.assert_array_equal(matrix.T, expected.astype(float))

@@ -1,0 +1,44 @@
+"""Files written by each released format version still open. Add files here; never rewrite them.
+
+They come from simulated cohorts, and `expected.json` holds what they gave when they were written.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import jaxgrowth as jg
+from tests.oracles import as_cohort
+
+SAVED = Path(__file__).parent / "reference" / "saved"
+VERSIONS = sorted(SAVED.iterdir())
+HISTORY = pd.DataFrame({"id": 1, "agedays": [30, 90], "zwfl": [-1.0, -1.6], "site": "TZ"})
+
+
+def small_study(checkpoint):
+    model = jg.OU(first_visit="condition", measurement_error=False)
+    truth = {"alpha": 8, "beta": 0, "log_sigma": 1, "sd(beta)": 0.7}
+    design = jg.Design(40, [0, 2, 4, 6, 8], "months")
+    return jg.study((model, design, truth), replicates=2, checkpoint=checkpoint, progress=False)
+
+
+def figures(saved):
+    return [*saved.params, *jg.forecast(saved, as_cohort(HISTORY), [200])[["mean", "sd"]].iloc[0]]
+
+
+@pytest.mark.parametrize("name", ["sde", "lmm", "posterior"])
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_a_saved_result_gives_the_same_figures(version, name):
+    expected = json.loads((version / "expected.json").read_text())[name]
+    assert figures(jg.load(version / f"{name}.json")) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_a_checkpoint_resumes_with_nothing_redone(version, tmp_path):
+    path = Path(shutil.copy(version / "study.checkpoint", tmp_path))
+    expected = json.loads((version / "expected.json").read_text())["study"]
+    assert small_study(path).replicates["estimate"].tolist() == expected
+    assert path.read_bytes() == (version / "study.checkpoint").read_bytes()
