@@ -17,7 +17,7 @@ from jaxgrowth.engine.quadrature import Integral
 from jaxgrowth.engine.runtime import kernel, settle, spread
 
 MOST_COLUMNS = 8  # the kernel unrolls over their pairs
-NARROW, WIDE = 512, 8192
+NARROW, WIDE = 512, 5120
 
 
 class Tables(NamedTuple):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgrowth.engine.marginal import Effort
-from jaxgrowth.engine.tabulated import Tabulated
 from jaxgrowth.inference.objective import Objective, subsample
 from jaxgrowth.inference.optimiser import approach, begin
 
@@ -21,9 +20,11 @@ class Pilot(NamedTuple):
 
 def run_pilot(objective: Objective, rough: Effort, fine: Effort) -> Pilot:
     marginal = objective.marginal
-    if marginal.n_children < LEAST_CHILDREN or isinstance(marginal, Tabulated):
+    if marginal.n_children < LEAST_CHILDREN:
         return Pilot(objective.origin)
-    sample = Objective.build(subsample(objective.bound, PILOT_CHILDREN), "cpu", marginal.floor)
+    sample = Objective.build(
+        subsample(objective.bound, PILOT_CHILDREN), "cpu", marginal.floor, tabulate=True
+    )
     sample = sample.using(objective.chart)
     point, _ = approach(sample, begin(sample, sample.origin, rough))
     if not (point := sample.at(point.x, fine, point)).finite:
