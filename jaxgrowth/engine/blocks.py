@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxgrowth.engine.runtime import spread
+from jaxgrowth.engine.runtime import is_host, spread
 
 CPU_WIDTH = 256  # a block's working arrays then stay in a core's cache
 SMALLEST_CAPACITY = 32
-GPU_BLOCK_BYTES = 2**30
+GPU_BLOCK_BYTES = 2**27
 SMALL_COHORT_BYTES = 2**26
 
 
@@ -65,8 +65,8 @@ def pack(visits: Visits, devices: Sequence[Any]) -> list[Packed]:
         if not one_shape:
             capacity = _round_up(counts[waiting[0]] + 1, SMALLEST_CAPACITY)
         width = CPU_WIDTH
-        if device.platform != "cpu":
-            most = min(len(counts) // len(devices), GPU_BLOCK_BYTES // (4 * capacity * row_bytes))
+        if not is_host(device):
+            most = min(len(counts) // len(devices), GPU_BLOCK_BYTES // (capacity * row_bytes))
             width = _round_up(most, 4 * CPU_WIDTH)
         plans.append((waiting[:width], width, capacity, device))
         waiting = waiting[width:]

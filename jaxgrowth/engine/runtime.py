@@ -51,6 +51,10 @@ def find_devices(device: str = "auto") -> list[Any]:
         ) from error
 
 
+def is_host(device: Any) -> bool:
+    return bool(device.platform == "cpu")
+
+
 def choose_device(device: str, n_children: int) -> str:
     """Settle "auto" for a cohort. A small one is quicker on the CPU, GPU or no."""
     return "cpu" if device == "auto" and n_children < GPU_CHILDREN else device

@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 import jaxgrowth as jg
-from jaxgrowth.engine import together
+from jaxgrowth.engine import blocks, marginal, together
 from jaxgrowth.inference.batch import fit_many
 from tests.oracles import as_cohort, simulate_ou
 
@@ -49,3 +50,17 @@ def test_fits_in_step_equal_fits_alone(monkeypatch):
     assert isinstance(shared.pop(1), jg.JaxgrowthError)
     for fit in shared:
         assert fit.params.tolist() == pytest.approx(attempt(fit.data.cohort).params.tolist(), 1e-7)
+
+
+@pytest.mark.parametrize("model", [jg.OU(measurement_error=False), jg.LMM("t + group", "t")])
+def test_wide_blocks_that_are_reduced_on_the_device_give_the_same_fit(model, monkeypatch):
+    """The path that a GPU takes, here on the CPU."""
+    cohort, reml = as_cohort(simulate_ou(0, n=700, trend=1)), isinstance(model, jg.LMM)
+    expected = jg.fit(model, cohort, reml=reml)
+    effects = expected.random_effects
+    for module in (blocks, marginal):
+        monkeypatch.setattr(module, "is_host", lambda device: False)
+    found = jg.fit(model, cohort, reml=reml)
+    np.testing.assert_allclose(found.params, expected.params, rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(found.se, expected.se, rtol=1e-5)
+    np.testing.assert_allclose(found.random_effects, effects, atol=1e-7)
