@@ -85,8 +85,12 @@ def fit(
     if json:
         show_json(summary_record(result) | record)
     else:
-        table = comparison.to_string(na_rep="", float_format="{:.3f}".format) if compare else None
-        parts = [found if search else None, result, table, posterior and posterior.describe()]
+        ranking = (
+            record["comparison"].to_string(na_rep="", float_format="{:.3f}".format)
+            if compare
+            else None
+        )
+        parts = [found if search else None, result, ranking, posterior and posterior.describe()]
         show("\n\n".join(str(part) for part in parts if part is not None))
     with progress.spinner():
         if save:

@@ -94,8 +94,8 @@ class ModelChoice:
 
 def _sde_options(options: dict[str, Any], level: str) -> dict[str, Any]:
     if "random" in options:
-        names = ",".join(options["random"]).replace(",", " ").split()
-        options["random"] = [name for name in names if name.lower() != "none"]
+        listed = ",".join(options["random"]).replace(",", " ").split()
+        options["random"] = [name for name in listed if name.lower() != "none"]
     if "measurement_error" in options:
         require_choice("measurement_error", options["measurement_error"].lower(), _SWITCH)
         options["measurement_error"] = _SWITCH[options["measurement_error"].lower()]

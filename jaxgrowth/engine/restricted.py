@@ -34,7 +34,7 @@ def restriction(
     def information(k: int) -> np.ndarray:
         x, steps = design(k), np.diag(scale[moving])
         own = [-change(k, step[:, None])[slot[fixed]] / step.sum() for step in steps]
-        return sum((x.sum(0) * row) @ along.T for row, along in zip(own, x))
+        return np.sum([(x.sum(0) * row) @ along.T for row, along in zip(own, x)], axis=0)
 
     blocks = range(len(marginal.parts))
     try:
@@ -45,8 +45,8 @@ def restriction(
 
     def gradient(k: int) -> np.ndarray:
         # Steps whose outer products sum to the covariance of the child's estimated slots.
-        steps = np.linalg.qr((inverse @ design(k)).T, mode="r")
-        total = sum(change(k, step) + change(k, -step) for step in np.moveaxis(steps, 0, -1))
+        steps = np.asarray(np.linalg.qr((inverse @ design(k)).T, mode="r"))
+        total = np.sum([change(k, s) + change(k, -s) for s in np.moveaxis(steps, 0, -1)], axis=0)
         return (total[slot] * np.asarray(marginal.parts[k].covariates)[column]).sum(1)
 
     value = np.log(np.sqrt(2 * np.pi) / np.diag(root)).sum()

@@ -37,7 +37,10 @@ def _integrate(layout: Layout, slots: Array, tables: Tables) -> tuple[Array, Arr
     size = range(1 + layout.n_linear)
 
     def loglik(rows: list[Array]) -> Array:
-        weights = [1.0, *(tables.centre[k] - rows[p] for k, p in enumerate(layout.linear))]
+        weights: list[Any] = [
+            1.0,
+            *(tables.centre[k] - rows[p] for k, p in enumerate(layout.linear)),
+        ]
         by_residual = settle([total(tables.gram[i, j] * weights[j] for j in size) for i in size])
         gram = {(0, 0): total(by_residual[i] * weights[i] for i in size)}
         for a, i in enumerate(layout.random_linear, 1):

@@ -9,6 +9,7 @@ from jaxgrowth.inference.objective import Objective, Point
 from jaxgrowth.progress import report
 
 MAX_STEPS = 60
+MAX_HELD_STEPS = 8  # with the nodes held, a long climb only finds the errors of the rule
 MAX_HALVINGS = 10
 REACH = 4.0  # the longest step in a nonlinear coordinate, in its scale
 DAMPING = 0.01  # keeps steps along a flat valley to a few times the scale
@@ -65,7 +66,9 @@ def climb(
     """Ascend until the gain is `enough`. With no `curvature`, the scores supply one while far."""
     far = curvature is None
     curvature = objective.rough_curvature(point) if curvature is None else curvature
-    for _ in range(MAX_STEPS):
+    effort = point.evaluation.effort
+    held = effort.nodes > 1 and effort.rounds == 0
+    for _ in range(MAX_HELD_STEPS if held else MAX_STEPS):
         report(f"Fitting: log-likelihood {point.loglik:,.2f}")
         step = newton_step(objective, point, curvature)
         if not step @ point.gradient > enough:

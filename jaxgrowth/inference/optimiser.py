@@ -162,16 +162,18 @@ def _refine(
             why = "the likelihood is not finite beside the optimum"
             return Optimum(point.x, point.loglik, point, curvature, why)
         change = trial.value - point.value - step @ point.gradient / 2
-        gain = newton_step(objective, trial, curvature) @ trial.gradient
         point = climb(objective, _frozen(trial), curvature, FINAL_GAIN).point
+        # The gain that was had, since along a flat valley noise in the gradient promises more.
+        gain = 2 * (point.value - trial.value)
         if gain < STEADY_GAIN and abs(change) < tolerance:
             break
+    rising = gain > 0.1 or not finer
     if not finer:
-        point = climb(objective, point, curvature, FINAL_GAIN / 1000).point
+        point = climb(objective, _frozen(point), curvature, FINAL_GAIN / 1000).point
     step = newton_step(objective, point, curvature)
     left = step @ point.gradient
     failure = "the estimates still move when the quadrature is refined" if gain > 1 else ""
-    failure = "the gradient is not yet zero" if left > 0.1 else failure
+    failure = "the gradient is not yet zero" if left > 0.1 and rising else failure
     step *= left < 4 * FINAL_GAIN  # a longer step is not taken on trust
     loglik = point.loglik + step @ point.gradient / 2
     unsettled = abs(change) * (abs(change) > tolerance)
