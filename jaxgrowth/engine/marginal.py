@@ -29,7 +29,7 @@ class Effort(NamedTuple):
     nodes: int
     """In each dimension, or `LAPLACE`."""
     rounds: int = 1
-    """The most times that the nodes are placed. With 0 they stay exactly where they were."""
+    """The most times that the nodes are placed."""
     tolerance: float = 0.0
 
 
@@ -71,7 +71,7 @@ class Part(NamedTuple):
 @cache
 def device_rule(effort: Effort, device: Any) -> Rule:
     nodes, rounds, tolerance = effort
-    rule = mode_rule(tolerance) if nodes == LAPLACE else hermite_rule(nodes, rounds or 1, tolerance)
+    rule = mode_rule(tolerance) if nodes == LAPLACE else hermite_rule(nodes, rounds, tolerance)
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
         return jax.device_put(rule, device)
 
@@ -161,8 +161,7 @@ class Marginal:
         matrix = self.coefficients(vector)
 
         def one(k: int) -> tuple:
-            part, last = self.parts[k], near.integrals[k] if near else None
-            placement = last and (last.better if effort.rounds else last.used)
+            part, placement = self.parts[k], near.integrals[k].better if near else None
             integral = self.integrate(part, matrix @ part.covariates, effort, placement)
             return integral, self._reduce(_totals, integral[:2], part[1:], self.slot_map)
 

@@ -9,7 +9,6 @@ from jaxgrowth.inference.objective import Objective, Point
 from jaxgrowth.progress import report
 
 MAX_STEPS = 60
-MAX_HELD_STEPS = 8  # with the nodes held, a long climb only finds the errors of the rule
 MAX_HALVINGS = 10
 REACH = 4.0  # the longest step in a nonlinear coordinate, in its scale
 DAMPING = 0.01  # keeps steps along a flat valley to a few times the scale
@@ -23,9 +22,8 @@ class Ascent(NamedTuple):
 
 
 def nodes_move(point: Point) -> bool:
-    """Whether the next evaluation places its nodes afresh, which makes values a little noisy."""
-    effort = point.evaluation.effort
-    return effort.nodes not in (1, LAPLACE) and effort.rounds > 0
+    """Whether evaluations place their nodes afresh, which makes values a little noisy."""
+    return point.evaluation.effort.nodes not in (1, LAPLACE)
 
 
 def newton_step(objective: Objective, point: Point, curvature: np.ndarray) -> np.ndarray:
@@ -66,9 +64,7 @@ def climb(
     """Ascend until the gain is `enough`. With no `curvature`, the scores supply one while far."""
     far = curvature is None
     curvature = objective.rough_curvature(point) if curvature is None else curvature
-    effort = point.evaluation.effort
-    held = effort.nodes > 1 and effort.rounds == 0
-    for _ in range(MAX_HELD_STEPS if held else MAX_STEPS):
+    for _ in range(MAX_STEPS):
         report(f"Fitting: log-likelihood {point.loglik:,.2f}")
         step = newton_step(objective, point, curvature)
         if not step @ point.gradient > enough:
@@ -115,6 +111,6 @@ def escape(objective: Objective, point: Point, direction: np.ndarray) -> Point |
     longest = min(4.0, REACH / np.max(np.abs(direction) / objective.chart.scale))
     for length in longest / 3.0 ** np.arange(4):
         trial = objective.at(point.x + length * direction, point.evaluation.effort, point)
-        if trial.finite and trial.value > point.value + 1e-3:
+        if trial.finite and trial.value > point.value + (5e-3 if nodes_move(point) else 1e-3):
             return trial
     return None

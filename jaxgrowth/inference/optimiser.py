@@ -57,16 +57,7 @@ def extended(rungs: list[Effort], bound: Bound) -> list[Effort]:
 def begin(objective: Objective, vector: np.ndarray, effort: Effort) -> Point:
     """The first point, for which the nodes have to find each child's posterior from afar."""
     point = objective.at(objective.chart.coordinates(vector), effort._replace(rounds=30), None)
-    return _under(point, effort)
-
-
-def _under(point: Point, effort: Effort) -> Point:
     return point._replace(evaluation=point.evaluation._replace(effort=effort))
-
-
-def _frozen(point: Point) -> Point:
-    """With the nodes held where they are, the objective is smooth."""
-    return _under(point, Effort(point.evaluation.effort.nodes, 0)) if nodes_move(point) else point
 
 
 def approach(
@@ -116,23 +107,21 @@ def _converge(
         if not point.finite:
             return failed("the likelihood is not finite beside the optimum")
         point, curvature, stalled = climb(objective, point, curvature, near / 2)
-        if stalled and nodes_move(point):
-            if rung < len(rungs) - 2:
-                rung += 1
-                continue
-            point, curvature, _ = climb(objective, _frozen(point), curvature, near / 2)
+        if stalled and nodes_move(point) and rung < len(rungs) - 2:
+            rung += 1  # the rule is too coarse to find a way up
+            continue
 
         report("Computing standard errors")
         exact = objective.curvature(point)
         if not np.isfinite(exact).all():
             return failed("the likelihood is not finite beside the optimum")
         curvature, downhill = make_definite(objective, point, exact)
-        if downhill is not None and (beyond := escape(objective, _frozen(point), downhill)):
+        if downhill is not None and (beyond := escape(objective, point, downhill)):
             point = beyond
             continue
         gain = newton_step(objective, point, curvature) @ point.gradient
         # Along a flat, bending valley the promised gain is never had.
-        creeping, last_value = point.value < last_value + 1e-3 and gain < 0.1, point.value
+        creeping, last_value = point.value < last_value + 5e-3 and gain < 1, point.value
         if gain > 4 * near and not creeping:
             continue
 
@@ -162,18 +151,18 @@ def _refine(
             why = "the likelihood is not finite beside the optimum"
             return Optimum(point.x, point.loglik, point, curvature, why)
         change = trial.value - point.value - step @ point.gradient / 2
-        point = climb(objective, _frozen(trial), curvature, FINAL_GAIN).point
+        point = climb(objective, trial, curvature, FINAL_GAIN).point
         # The gain that was had, since along a flat valley noise in the gradient promises more.
         gain = 2 * (point.value - trial.value)
         if gain < STEADY_GAIN and abs(change) < tolerance:
             break
-    rising = gain > 0.1 or not finer
     if not finer:
-        point = climb(objective, _frozen(point), curvature, FINAL_GAIN / 1000).point
+        enough = FINAL_GAIN if nodes_move(point) else FINAL_GAIN / 1000
+        point = climb(objective, point, curvature, enough).point
     step = newton_step(objective, point, curvature)
     left = step @ point.gradient
     failure = "the estimates still move when the quadrature is refined" if gain > 1 else ""
-    failure = "the gradient is not yet zero" if left > 0.1 and rising else failure
+    failure = "the gradient is not yet zero" if left > 1 else failure
     step *= left < 4 * FINAL_GAIN  # a longer step is not taken on trust
     loglik = point.loglik + step @ point.gradient / 2
     unsettled = abs(change) * (abs(change) > tolerance)
