@@ -36,7 +36,8 @@ _STENCIL = 0.05 * np.arange(-2.0, 3.0)  # in posterior SDs
 @cache
 def mode_rule(tolerance: float) -> Rule:
     """Newton steps to each child's mode, until the squared step in SDs is under `tolerance`."""
-    return make_rule(_STENCIL, np.zeros(len(_STENCIL)), 30, tolerance)
+    stencil = np.array([_STENCIL, 0 * _STENCIL])
+    return make_rule(stencil, stencil, 30, tolerance)
 
 
 def _derivative_weights(dimensions: int, order: int) -> np.ndarray:

@@ -19,6 +19,10 @@ from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.runtime import kernel, settle
 
 MAX_NODES = 64
+_ROOM = 256
+MOST_LEADING = 14
+"""A finer rule is finer only in the last dimension. With measurement error that is the noise,
+whose posterior can be a narrow peak beside a plateau."""
 
 
 class Rule(NamedTuple):
@@ -28,6 +32,8 @@ class Rule(NamedTuple):
     log_weights: Array
     """For integrating against Lebesgue measure."""
     size: Array
+    leading: Array
+    """The size of the rule for all dimensions but the last. Its nodes are at the arrays' end."""
     rounds: Array
     """The most times that the nodes are placed."""
     tolerance: Array
@@ -45,16 +51,22 @@ class Integral(NamedTuple):
     """The placement that they suggest for next time."""
 
 
-def make_rule(nodes: np.ndarray, log_weights: np.ndarray, rounds: int, tolerance: float) -> Rule:
-    padded = [np.pad(part, (0, MAX_NODES - len(nodes))) for part in (nodes, log_weights)]
-    parts: list[Any] = [*padded, np.int32(len(nodes)), np.int32(rounds), np.float64(tolerance)]
+def make_rule(last: np.ndarray, leading: np.ndarray, rounds: int, tolerance: float) -> Rule:
+    """From the nodes and log weights `[2, node]` of the last dimension, and of the others."""
+    sizes = [len(last.T), len(leading.T)]
+    joined = np.hstack([last, np.zeros((2, _ROOM - sum(sizes))), leading[:, ::-1]])
+    parts: list[Any] = [*joined, *map(np.int32, [*sizes, rounds]), np.float64(tolerance)]
     return Rule(*parts)
+
+
+def _hermite(size: int) -> np.ndarray:
+    nodes, weights = np.polynomial.hermite_e.hermegauss(size)
+    return np.array([nodes, np.log(weights) + nodes**2 / 2])
 
 
 @cache
 def hermite_rule(size: int, rounds: int = 1, tolerance: float = 0.0) -> Rule:
-    nodes, weights = np.polynomial.hermite_e.hermegauss(size)
-    return make_rule(nodes, np.log(weights) + nodes**2 / 2, rounds, tolerance)
+    return make_rule(_hermite(size), _hermite(min(size, MOST_LEADING)), rounds, tolerance)
 
 
 def prior_placement(layout: Layout, width: int) -> np.ndarray:
@@ -65,7 +77,9 @@ def prior_placement(layout: Layout, width: int) -> np.ndarray:
 
 def grid_point(rule: Rule, index: Array, dimensions: int) -> tuple[list[Array], Array | float]:
     """A node of the tensor rule, and its log weight. The first dimension moves slowest."""
-    digits = [index // rule.size**k % rule.size for k in reversed(range(dimensions))]
+    rest, powers = index // rule.size, reversed(range(dimensions - 1))
+    digits = [_ROOM - 1 - rest // rule.leading**k % rule.leading for k in powers]
+    digits += [index % rule.size] * (dimensions > 0)
     return [rule.nodes[d] for d in digits], sum(rule.log_weights[d] for d in digits)
 
 
@@ -110,7 +124,8 @@ def weighted_mean(
 
     zero, sums = jax.tree.map(lambda s: jnp.zeros(s.shape), at_node.eval_shape(jnp.int32(0)))
     start = (zero - 1e300, zero, sums)
-    peak, mass, sums = lax.fori_loop(jnp.int32(0), rule.size**dimensions, include, start)
+    count = rule.size * rule.leading ** (dimensions - 1)
+    peak, mass, sums = lax.fori_loop(jnp.int32(0), count, include, start)
     share = 1 / mass
     return peak + jnp.log(mass), jax.tree.map(lambda s: s * share, sums)
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgrowth.engine.marginal import LAPLACE, Effort
+from jaxgrowth.engine.quadrature import MOST_LEADING
 from jaxgrowth.inference.ascent import climb, escape, make_definite, newton_step, nodes_move
 from jaxgrowth.inference.objective import Objective, Point
 from jaxgrowth.models.specification import Bound
 from jaxgrowth.progress import report
 
 MAX_HESSIANS = 12
-MOST_WORK = 1e7  # visits and children, each times its nodes: a fraction of a second
+MOST_WORK = 2e7  # visits and children, each times its nodes: about a second
 
 # A gain is the squared length of the Newton step, in standard errors.
 ROUGH_GAIN = 0.5
@@ -46,11 +47,12 @@ def extended(rungs: list[Effort], bound: Bound) -> list[Effort]:
     layout, cohort = bound.spec.layout, bound.cohort
 
     def work(nodes: int) -> int:
-        return (
-            nodes**layout.n_swept * cohort.n_visits + nodes**layout.n_nonlinear * cohort.n_children
-        )
+        passes = nodes * min(nodes, MOST_LEADING) ** (layout.n_swept - 1) if layout.n_swept else 1
+        sums = nodes ** (layout.n_nonlinear - layout.n_swept)
+        return passes * (cohort.n_visits + sums * cohort.n_children)
 
-    finer = (n for n in (14, 22, 34, 52) if n > 1.4 * rungs[-1].nodes > 2 and work(n) < MOST_WORK)
+    sizes = (14, 22, 48, 100, 200)
+    finer = (n for n in sizes if n > 1.4 * rungs[-1].nodes > 2 and work(n) < MOST_WORK)
     return [*rungs, *(rungs[-1]._replace(nodes=nodes) for nodes in finer)]
 
 
@@ -161,7 +163,8 @@ def _refine(
         point = climb(objective, point, curvature, enough).point
     step = newton_step(objective, point, curvature)
     left = step @ point.gradient
-    failure = "the estimates still move when the quadrature is refined" if gain > 1 else ""
+    moving = gain > 1 and abs(change) > 10 * tolerance
+    failure = "the estimates still move when the quadrature is refined" if moving else ""
     failure = "the gradient is not yet zero" if left > 1 else failure
     step *= left < 4 * FINAL_GAIN  # a longer step is not taken on trust
     loglik = point.loglik + step @ point.gradient / 2
