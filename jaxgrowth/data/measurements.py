@@ -83,7 +83,7 @@ def score_columns(
     sex = read_sex(frame[options.sex], options.male)
     needed = {role for score in scores for role in NEEDS[score]}
     measured = {role: _metric(frame, options, role) for role in sorted(needed - {"length"})}
-    position = np.full(len(frame), -1, dtype=np.int8)
+    position: np.ndarray = np.full(len(frame), -1, dtype=np.int8)
     if "length" in needed:
         measured["length"], position = _length(frame, options, Children(sex, days))
     if not options.trust_values:
@@ -132,7 +132,7 @@ def _length(
     length = _metric(frame, options, "length" if options.length is not None else "height")
     header = names.key(options.length)
     lying = "recumbent" in header and "height" not in header
-    position = np.full(len(frame), LYING if lying else -1, dtype=np.int8)
+    position: np.ndarray = np.full(len(frame), LYING if lying else -1, dtype=np.int8)
     if options.length is not None and options.height is not None:
         height = _metric(frame, options, "height")
         stood = np.isnan(length) | (children.of_standing_age & ~np.isnan(height))

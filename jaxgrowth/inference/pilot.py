@@ -31,9 +31,10 @@ def run_pilot(objective: Objective, rough: Effort, fine: Effort) -> Pilot:
         return Pilot(objective.origin)
     correction = sample.curvature(point) - sample.rough_curvature(point)
     vector, roots = sample.chart.vector(point.x), objective.parameters.roots
-    least = np.abs(objective.origin[roots]) / 4
-    if (np.abs(vector[roots]) < least).any() or not np.isfinite(correction).all():
+    sds, least = np.abs(vector[roots]), np.abs(objective.origin[roots]) / 4
+    if (sds < least).any() or not np.isfinite(correction).all():
         # An SD that the sample puts at zero would start on a saddle, of little use for curvature.
-        vector[roots] = np.copysign(np.maximum(np.abs(vector[roots]), least), vector[roots])
+        raised = sds.clip(least)
+        vector[roots] = np.copysign(raised, vector[roots])
         return Pilot(vector)
     return Pilot(vector, correction * marginal.n_children / PILOT_CHILDREN)

@@ -47,7 +47,7 @@ def recorded(selection: Selection, column: str) -> np.ndarray:
 
 def shortage(events: np.ndarray) -> str:
     """What to say of too few events, or too few children without one."""
-    known, count = np.isfinite(events).sum(), int(np.nansum(events))
+    known, count = int(np.isfinite(events).sum()), int(np.nansum(events))
     tally = f"{count:,} of {known:,} children had the event"
     if not known:
         return "no child's outcome is known, so there is no odds ratio"
