@@ -167,7 +167,7 @@ class Marginal:
 
         integrals, totals = zip(*spread(one, range(len(self.parts))))
         with np.errstate(all="ignore"):
-            loglik, gradient, outer = (np.sum(values, axis=0) for values in zip(*totals))
+            loglik, gradient, outer = map(sum, zip(*totals))
         return Evaluation(vector, effort, float(loglik), gradient, outer, integrals)
 
     def hessian(self, at: Evaluation, stiffness: np.ndarray) -> np.ndarray:

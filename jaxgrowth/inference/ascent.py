@@ -81,14 +81,15 @@ def climb(
 
 
 def _updated(curvature: np.ndarray, moved: np.ndarray, change: np.ndarray) -> np.ndarray:
-    from scipy.optimize import BFGS
-
-    if not change.any():
+    """The BFGS update with Powell's damping. SciPy's takes as long as a small cohort's pass."""
+    curvature = (curvature + curvature.T) / 2
+    expected = curvature @ moved
+    if not (change.any() and (promised := moved @ expected) > 0):
         return curvature
-    update = BFGS("damp_update", init_scale=(curvature + curvature.T) / 2)
-    update.initialize(len(moved), "hess")
-    update.update(moved, change)
-    return update.get_matrix()
+    if (found := moved @ change) < 0.2 * promised:
+        change = expected + 0.8 * promised / (promised - found) * (change - expected)
+        found = 0.2 * promised
+    return curvature + np.outer(change, change / found) - np.outer(expected, expected / promised)
 
 
 def make_definite(

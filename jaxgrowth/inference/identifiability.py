@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import DataError, ModelError, listing
 from jaxgrowth.inference.objective import Objective, Point
 from jaxgrowth.models.specification import Bound
@@ -41,10 +42,16 @@ def check_design(bound: Bound) -> None:
             "Random effects, the modelled start among them, need more than one child. Use "
             "`fit_each`, or a model with none (for an SDE, random=[] and first_visit='condition')."
         )
-    if cohort.counts.max() < 2 and (layout.random or layout.n_shape or layout.has_start):
+    within_child = layout.random or layout.n_shape or layout.has_start
+    if within_child and cohort.counts.max() < 2:
         raise ModelError(
             "No child has two visits, so the data cannot identify change within a child. "
             f"Check that {listing(cohort.id)} identifies a child, not a visit."
+        )
+    if within_child and _never_changes(cohort):
+        raise DataError(
+            f"The outcome {cohort.outcome} never changes within a child. "
+            "Choose a column that is measured at each visit."
         )
     if (n_terms := cohort.n_visits) <= spec.parameters.size:
         raise ModelError(f"{n_terms} visits cannot identify {spec.parameters.size} parameters.")
@@ -57,6 +64,12 @@ def check_design(bound: Bound) -> None:
         cause = "A covariate is constant, or is a combination of the others (collinear)."
         _refuse([term.label for term in own], involved, cause)
     _check_mean(bound)
+
+
+def _never_changes(cohort: Cohort) -> bool:
+    changes = cohort.values[1:] != cohort.values[:-1]
+    changes[cohort.last[:-1]] = False
+    return not changes.any()
 
 
 def _check_mean(bound: Bound) -> None:

@@ -13,6 +13,7 @@ from jaxgrowth.models.parameters import Parameterisation, jacobian
 
 AT_ZERO = 0.03  # in standard errors
 WEAK = 8.0  # a standard error of this many times a coordinate's scale
+NOISELESS = 1e-6  # of the outcome's range
 
 
 def _inverse(curvature: np.ndarray) -> np.ndarray:
@@ -39,6 +40,15 @@ def _snap(
     return x, boundary
 
 
+def _is_noiseless(objective: Objective, vector: np.ndarray) -> bool:
+    """Whether the noise has run to zero, where only rounding stops the likelihood from growing."""
+    bound, layout = objective.bound, objective.marginal.layout
+    if layout.measured or not layout.log_noise:
+        return False
+    log_sd = objective.marginal.coefficients(vector)[layout.noise] @ bound.covariates.mean(axis=1)
+    return bool(log_sd < np.log(NOISELESS * np.ptp(bound.cohort.values)))
+
+
 def conclude(objective: Objective, optimum: Optimum, integration: str) -> Fit:
     bound, parameters, chart = objective.bound, objective.parameters, objective.chart
     x, curvature, notes = optimum.x, optimum.curvature, []
@@ -47,6 +57,9 @@ def conclude(objective: Objective, optimum: Optimum, integration: str) -> Fit:
         # The fixed effects are then orthogonal to the rest, and their covariance is (X'V⁻¹X)⁻¹.
         curvature = curvature * np.equal.outer(objective.linear, objective.linear)
     vector, change = chart.vector(x), jacobian(chart.vector, x)
+    if _is_noiseless(objective, vector):
+        why = "the model passes through every visit, so the likelihood has no maximum"
+        optimum = optimum._replace(failure=why)
     covariance = np.full_like(curvature, np.nan)
     if not optimum.failure:
         covariance = _inverse(curvature)

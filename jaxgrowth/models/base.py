@@ -139,6 +139,8 @@ class Moments(NamedTuple):
     within_sd: float
     correlation: float
     """Between a child's successive deviations from its own level."""
+    residual: np.ndarray
+    """By visit, with gross outliers drawn in."""
 
 
 def rough_moments(cohort: Cohort, basis: np.ndarray) -> Moments:
@@ -160,4 +162,5 @@ def rough_moments(cohort: Cohort, basis: np.ndarray) -> Moments:
     # Taking out each child's mean biases the correlation down, by about (1 + r) / visits.
     correlation += (1 + correlation) * cohort.n_children / pairs
     between = max(total - within, 0.1 * total)
-    return Moments(solution / size, between**0.5, within**0.5, np.clip(correlation, 0.1, 0.95))
+    correlation = np.clip(correlation, 0.1, 0.95)
+    return Moments(solution / size, between**0.5, within**0.5, correlation, residual)

@@ -196,3 +196,19 @@ def test_a_large_cohort_with_a_level_too_rare_for_its_pilot_sample(monkeypatch):
     piloted = jg.fit(model, cohort)
     monkeypatch.setattr(pilot, "LEAST_CHILDREN", 10**6)
     assert ((piloted.params - jg.fit(model, cohort).params) / piloted.se).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("model", [jg.OU(), jg.LMM("1", "1")])
+def test_an_outcome_that_is_a_trait_of_the_child_is_refused(model):
+    cohort = as_cohort(simulate_ou(3, n=50, visits=5))
+    trait = cohort.visits.assign(**{cohort.outcome: np.cos(cohort.child)})
+    with pytest.raises(jg.DataError, match="never changes within a child"):
+        jg.fit(model, as_cohort(trait))
+
+
+def test_a_model_that_passes_through_every_visit_has_no_maximum():
+    cohort = as_cohort(simulate_ou(3, n=50, visits=5))
+    lines = np.cos(cohort.child) + np.sin(cohort.child) * cohort.days / 300
+    fit = jg.fit(jg.LMM("t", "1 + t"), as_cohort(cohort.visits.assign(**{cohort.outcome: lines})))
+    assert "no maximum" in fit.failure
+    assert fit.se.isna().all()
