@@ -2,7 +2,8 @@
 
 usage: python -m benchmarks.gpu [fit] [million] [study] [streams] [nuts]
 
-It runs from a checkout that is not installed. Times are warm unless they say otherwise.
+It runs from a checkout that is not installed. Times are warm, except for work that takes over 25
+seconds, which runs once.
 """
 
 import sys
@@ -18,15 +19,21 @@ import jaxgrowth as jg
 from benchmarks.common import COLUMNS, once, paper_cohort, paper_model
 from jaxgrowth.engine.runtime import find_devices, n_cores
 
+LONG = 25
+
 
 def beside(name: str, work: Callable[[str], Any], differ: Callable[[Any, Any], str]) -> None:
-    """Run `work` on each device, twice, and print a line of the table."""
+    """Run `work` on each device, and print a line of the table."""
     results: dict[str, Any] = {}
 
     def run(device: str) -> None:
         results[device] = work(device)
 
-    (cold, gpu), (_, cpu) = ([once(partial(run, d)) for _ in range(2)] for d in ("gpu", "cpu"))
+    def first_and_warm(device: str) -> tuple[float, float]:
+        first = once(partial(run, device))
+        return first, once(partial(run, device)) if first < LONG else first
+
+    (cold, gpu), (_, cpu) = first_and_warm("gpu"), first_and_warm("cpu")
     agreement = differ(results["gpu"], results["cpu"])
     print(
         f"| {name} | {gpu:.2f} s | {cold:.1f} s | {cpu:.2f} s | {cpu / gpu:.1f} | {agreement} |",
@@ -79,13 +86,13 @@ def nuts() -> None:
     cohort = cohort_of(4600)
 
     def work(device: str) -> Any:
-        options = {"draws": 200, "chains": 2, "progress": False, "device": device}
+        options = {"draws": 100, "warmup": 50, "chains": 2, "progress": False, "device": device}
         return jg.sample(paper_model(), cohort, **options).summary()
 
     def differ(a: Any, b: Any) -> str:
         return f"means within {((a['mean'] - b['mean']) / b['sd']).abs().max():.2f} SD"
 
-    beside("NUTS, 4,600 children, 2 chains of 200", work, differ)
+    beside("NUTS, 4,600 children, 2 chains of 100", work, differ)
 
 
 def main() -> None:

@@ -106,13 +106,16 @@ class Cohort:
     def per_child(self, name: str) -> tuple[pd.Series, np.ndarray]:
         """Each child's first known value of a column, and the children in whom it changes."""
         column = self.column(name)
-        codes, _ = pd.factorize(column)
-        source = self.first.copy()
-        if (codes[source] < 0).any():
-            known = np.flatnonzero(codes >= 0)[::-1]
-            source[self.child[known]] = known  # the last write, the earliest visit, stands
-        changed = (codes != np.repeat(codes[source], self.counts)) & (codes >= 0)
-        owners = np.searchsorted(self.offsets, np.flatnonzero(changed), side="right") - 1
+        cells, offsets, source = column.array, self.offsets, self.first
+        if (missing := np.asarray(cells.isna())).any():
+            known = np.flatnonzero(~missing)
+            cells, offsets = cells.take(known), known.searchsorted(offsets)
+            source = np.where(np.diff(offsets), np.append(known, 0)[offsets[:-1]], source)
+        # Comparing neighbours is several times quicker than finding the distinct values.
+        changes = np.zeros(len(cells) + 1, bool)
+        changes[1:-1] = cells[1:] != cells[:-1]
+        changes[offsets] = False
+        owners = offsets.searchsorted(np.flatnonzero(changes), side="right") - 1
         return column.iloc[source].reset_index(drop=True), np.unique(owners)
 
     def select(self, keep: np.ndarray) -> "Cohort":

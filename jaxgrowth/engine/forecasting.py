@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from jaxgrowth.engine.blocks import CPU_WIDTH, Visits
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.mixture import Mixture, Rung, Table
-from jaxgrowth.engine.runtime import find_devices, n_cores, spread
+from jaxgrowth.engine.runtime import devices_for, n_cores, spread
 
 LADDER = tuple(map(Rung, (3, 6, 9, 12, 17, 26, 40, 64), (1, 3, 5, 6, 8, 11, 16, 24)))
 """The first rung only guesses the quantiles."""
@@ -59,7 +59,7 @@ def predict(
     offsets = np.concatenate([[0], np.cumsum(cases.future_counts)])
     names = [*COLUMNS, *["p_below_any"] * request.any_below]
     names += ["crps", "log_score"] * request.scores
-    result, devices = np.empty((len(names), offsets[-1])), find_devices(device)
+    result, devices = np.empty((len(names), offsets[-1])), devices_for(device, len(offsets) - 1)
 
     def one(chunk: tuple[np.ndarray, int]) -> None:
         who, size = chunk

@@ -17,7 +17,7 @@ from jaxgrowth.engine.blocks import Block, Packed, Visits, pack
 from jaxgrowth.engine.laplace import laplace, mode_rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.quadrature import Integral, Rule, hermite_rule, integrate, prior_placement
-from jaxgrowth.engine.runtime import find_devices, is_host, spread
+from jaxgrowth.engine.runtime import choose_device, find_devices, is_host, spread
 from jaxgrowth.engine.together import Request, assembly
 
 LAPLACE = 0
@@ -115,9 +115,10 @@ class Marginal:
         floor: float,
         device: str = "auto",
     ) -> None:
-        self.layout, self.slot_map, self.floor, self.device = layout, slot_map, floor, device
+        self.layout, self.slot_map, self.floor = layout, slot_map, floor
         self.n_columns, self.n_children = covariates.shape
-        devices = find_devices(device)
+        self.device = choose_device(device, self.n_children)
+        devices = find_devices(self.device)
         self.on_host = is_host(devices[0])
         self.parts = []
         for packed in self.pack(visits, devices):

@@ -60,6 +60,10 @@ def choose_device(device: str, n_children: int) -> str:
     return "cpu" if device == "auto" and n_children < GPU_CHILDREN else device
 
 
+def devices_for(device: str, n_children: int) -> list[Any]:
+    return find_devices(choose_device(device, n_children))
+
+
 @contextmanager
 def computing(device: str = "auto") -> Iterator[None]:
     """Float64 on the given device, for this thread alone. It also works as a decorator."""

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxgrowth.engine.blocks import Block, Packed, Visits, pack
 from jaxgrowth.engine.layout import Layout, Process
-from jaxgrowth.engine.runtime import find_devices, kernel, settle, spread
+from jaxgrowth.engine.runtime import devices_for, kernel, settle, spread
 
 _ENTRY_WIDTH = 1024
 
@@ -46,7 +46,8 @@ def enter(layout: Layout, parameters: np.ndarray, visits: Visits, device: str) -
     """From the cohort's entry to each child's first visit. `parameters` is `[parameter, child]`."""
     visit = np.array([feature[visits.offsets[:-1]] for feature in visits.features])
     before = np.vstack([np.minimum(visits.entry, visit[0]), visit[1:]])
-    count, target = visit.shape[1], find_devices(device)[0]
+    count = visit.shape[1]
+    target = devices_for(device, count)[0]
 
     def one(first: int) -> np.ndarray:
         lanes = np.minimum(first + np.arange(_ENTRY_WIDTH), count - 1)
@@ -75,5 +76,5 @@ def walk(
         live = rows < visits.offsets[children + 1]
         states[rows[live]] = paths[live]
 
-    spread(one, pack(visits, find_devices(device)))
+    spread(one, pack(visits, devices_for(device, len(scale))))
     return states

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import Packed, pack, unpack
-from jaxgrowth.engine.runtime import find_devices, spread
+from jaxgrowth.engine.runtime import devices_for, spread
 from jaxgrowth.engine.separate import ENOUGH, Axes, Solution, fit_separately
 from jaxgrowth.errors import ModelError, listing
 from jaxgrowth.models.base import Link, Model
@@ -116,7 +116,7 @@ def _solve(bound: Bound, device: str) -> Solution:
         own = Axes(*(part[:, packed.children] for part in axes))
         return jax.device_get(fit_separately(structure.layout, own, packed.block, free_noise))
 
-    blocks = pack(bound.visits, find_devices(device))
+    blocks = pack(bound.visits, devices_for(device, bound.cohort.n_children))
     n_children = bound.cohort.n_children
     return jax.tree.map(lambda *parts: unpack(blocks, parts, n_children), *spread(one, blocks))
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.marginal import Effort
-from jaxgrowth.engine.runtime import choose_device
 from jaxgrowth.errors import ModelError, require_choice
 from jaxgrowth.inference.ascent import newton_step
 from jaxgrowth.inference.identifiability import check_design, check_variances
@@ -48,7 +47,6 @@ def fit(
     """
     check_options(model, integration, reml)
     check_arguments(model, cohort)
-    device = choose_device(device, cohort.n_children)
     report("Preparing the data")
     if not (isinstance(model, SDE) and model.measurement_error == "auto"):
         return _complete(_attempt(bind(model, cohort), integration, device), integration, reml)

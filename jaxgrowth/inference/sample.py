@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort, audit_table
+from jaxgrowth.engine.runtime import choose_device
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.specification import Bound, Specification
@@ -51,6 +52,9 @@ class FromSample:
     device: str = "auto"
     stored: Mapping[str, Any] | None = None
     """For a loaded result, what would otherwise be worked out from the data."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "device", choose_device(self.device, self.sample.n_children))
 
     @property
     def model(self) -> Model:

@@ -204,3 +204,16 @@ def test_every_row_of_the_real_cohorts_is_accounted_for(name, options, used, sha
     cohort = jg.read_cohort(path, **options)
     assert cohort.n_visits == used
     assert accounted(cohort) == list(range(2, len(pd.read_csv(path)) + 2))
+
+
+@pytest.mark.parametrize("dtype", ["float", "Int64", "string", "category", "object"])
+@pytest.mark.parametrize("missing", [0, 0.5, 1])
+def test_a_childs_value_is_its_first_known_one(dtype, missing):
+    rng = np.random.default_rng(0)
+    x = pd.Series(rng.choice([1, 1, 1, 2], 120)).astype(dtype).mask(rng.random(120) < missing)
+    frame = pd.DataFrame({"id": np.arange(120) // 3, "age": np.arange(120) % 3, "y": 0.5, "x": x})
+    cohort = jg.read_cohort(frame, id="id", age="age", age_unit="years", outcome="y")
+    values, changing = cohort.per_child("x")
+    by_child = cohort.visits.groupby("id")["x"]
+    assert values.dropna().to_dict() == by_child.first().dropna().to_dict()
+    assert changing.tolist() == np.flatnonzero(by_child.nunique() > 1).tolist()

@@ -11,6 +11,7 @@ import pytest
 import jaxgrowth as jg
 from jaxgrowth.engine import blocks, marginal, together
 from jaxgrowth.inference.batch import fit_many
+from jaxgrowth.inference.bayes.children import draw_effects
 from tests.oracles import as_cohort, simulate_ou
 
 SCRIPT = """
@@ -64,3 +65,16 @@ def test_wide_blocks_that_are_reduced_on_the_device_give_the_same_fit(model, mon
     np.testing.assert_allclose(found.params, expected.params, rtol=1e-6, atol=1e-9)
     np.testing.assert_allclose(found.se, expected.se, rtol=1e-5)
     np.testing.assert_allclose(found.random_effects, effects, atol=1e-7)
+
+
+def test_a_seed_gives_the_same_effect_draws_whatever_the_blocks(monkeypatch):
+    fit = jg.fit(jg.OU(measurement_error=False), as_cohort(simulate_ou(0, n=700)))
+    (expected,) = draw_effects(fit.data, fit.vector[None], 1, "cpu")
+    monkeypatch.setattr(blocks, "is_host", lambda device: False)
+    (found,) = draw_effects(fit.data, fit.vector[None], 1, "cpu")
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+def test_a_small_loaded_fit_stays_on_the_cpu(tmp_path):
+    jg.fit(jg.LMM("t"), as_cohort(simulate_ou(0, n=50))).save(tmp_path / "fit.json")
+    assert jg.load(tmp_path / "fit.json").device == "cpu"

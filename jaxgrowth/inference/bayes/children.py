@@ -83,18 +83,20 @@ def _standard_effects(
     layout, matrix = marginal.layout, marginal.coefficients(vector)
     placed = marginal.evaluate(vector, Effort(3, MAX_ROUNDS, MISFIT), anchor)
     count, results = PROPOSALS if layout.n_nonlinear else 1, []
+    # Drawn by child, not by lane, so that a seed gives the same effects on every device.
+    z = rng.standard_t(PROPOSAL_FREEDOM, (count, layout.n_nonlinear, marginal.n_children))
+    log_density = -(PROPOSAL_FREEDOM + 1) / 2 * np.log1p(z**2 / PROPOSAL_FREEDOM).sum(axis=1)
+    log_densities = np.stack([log_density, -rng.exponential(size=log_density.shape)], axis=1)
+    normals = rng.standard_normal((len(layout.random), marginal.n_children))
     for part, integral in zip(marginal.parts, placed.integrals):
-        width = len(part.packed.children)
-        z = rng.standard_t(PROPOSAL_FREEDOM, (count, layout.n_nonlinear, width))
-        log_density = -(PROPOSAL_FREEDOM + 1) / 2 * np.log1p(z**2 / PROPOSAL_FREEDOM).sum(axis=1)
-        log_densities = np.stack([log_density, -rng.exponential(size=(count, width))], axis=1)
-        arguments = (part.packed.block, integral.better, z, log_densities)
+        who = part.packed.children
+        arguments = (part.packed.block, integral.better, z[..., who], log_densities[..., who])
         mean, covariance = jax.device_get(
             _conditional(layout, matrix @ part.covariates, *arguments)
         )
         # The jitter is for the nonlinear effects, which have no variance left.
         root = np.linalg.cholesky(covariance.T + 1e-12 * np.eye(len(mean)))
-        results.append(mean + np.einsum("cij,jc->ic", root, rng.standard_normal(mean.shape)))
+        results.append(mean + np.einsum("cij,jc->ic", root, normals[:, who]))
     return unpack([part.packed for part in marginal.parts], results, marginal.n_children)
 
 
