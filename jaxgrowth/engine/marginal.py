@@ -17,7 +17,7 @@ from jaxgrowth.engine.blocks import Block, Packed, Visits, pack
 from jaxgrowth.engine.laplace import laplace, mode_rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.quadrature import Integral, Rule, hermite_rule, integrate, prior_placement
-from jaxgrowth.engine.runtime import choose_device, find_devices, is_host, spread
+from jaxgrowth.engine.runtime import choose_device, find_devices, is_host, spread, tuned
 from jaxgrowth.engine.together import Request, assembly
 
 LAPLACE = 0
@@ -80,7 +80,7 @@ def _run_kernel(
     layout: Layout, effort: Effort, device: Any, slots: Any, block: Block, placement: Any
 ) -> Integral:
     kernel = laplace if effort.nodes == LAPLACE else integrate
-    return kernel(layout, slots, block, device_rule(effort, device), placement)
+    return tuned(kernel, device)(layout, slots, block, device_rule(effort, device), placement)
 
 
 def _totals(integral: Any, part: tuple, slot_map: SlotMap) -> tuple:

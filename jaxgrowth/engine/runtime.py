@@ -19,15 +19,39 @@ R = TypeVar("R")
 COMPILER_OPTIONS = (
     {"xla_disable_hlo_passes": "cse_barrier_expander"} if jax.__version_info__ < (0, 11) else {}
 )
+# Loops then run as CUDA graphs, and do not ask the host at each turn whether to go on.
+GPU_OPTIONS = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL"
+}
 
-GPU_CHILDREN = 20_000
+GPU_CHILDREN = 20_000  # below this, a GPU saves less than it takes to start
 
 _threaded: ContextVar[bool] = ContextVar("threaded", default=True)
+_settling: ContextVar[bool] = ContextVar("settling", default=True)
 
 
 def kernel(function: Callable[..., R]) -> Callable[..., R]:
     """Compile a function whose first argument is static. Trace through it with `__wrapped__`."""
     return jax.jit(function, static_argnums=0, compiler_options=COMPILER_OPTIONS)
+
+
+def tuned(compiled: Callable[..., R], device: Any) -> Callable[..., R]:
+    """A `kernel` as it runs best on `device`."""
+    return compiled if is_host(device) else _for_gpu(compiled)
+
+
+@cache
+def _for_gpu(compiled: Any) -> Any:
+    """A GPU waits on memory, not arithmetic, so there it is quicker to settle nothing."""
+
+    def fused(*arguments: Any) -> Any:
+        token = _settling.set(False)
+        try:
+            return compiled.__wrapped__(*arguments)
+        finally:
+            _settling.reset(token)
+
+    return jax.jit(fused, static_argnums=0, compiler_options=GPU_OPTIONS)
 
 
 def settle(tree: T) -> T:
@@ -36,7 +60,7 @@ def settle(tree: T) -> T:
     XLA otherwise repeats cheap arithmetic inside every loop that uses its result, which for a
     long series or a Gram matrix costs several times the whole.
     """
-    return jax.tree.map(jax.lax.optimization_barrier, tree)
+    return jax.tree.map(jax.lax.optimization_barrier, tree) if _settling.get() else tree
 
 
 def find_devices(device: str = "auto") -> list[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxgrowth as jg
-from jaxgrowth.engine import blocks, marginal, together
+from jaxgrowth.engine import blocks, marginal, runtime, together
 from jaxgrowth.inference.batch import fit_many
 from jaxgrowth.inference.bayes.children import draw_effects
 from tests.oracles import as_cohort, simulate_ou
@@ -59,7 +59,7 @@ def test_wide_blocks_that_are_reduced_on_the_device_give_the_same_fit(model, mon
     cohort, reml = as_cohort(simulate_ou(0, n=700, trend=1)), isinstance(model, jg.LMM)
     expected = jg.fit(model, cohort, reml=reml)
     effects = expected.random_effects
-    for module in (blocks, marginal):
+    for module in (blocks, marginal, runtime):
         monkeypatch.setattr(module, "is_host", lambda device: False)
     found = jg.fit(model, cohort, reml=reml)
     np.testing.assert_allclose(found.params, expected.params, rtol=1e-6, atol=1e-9)
@@ -78,3 +78,34 @@ def test_a_seed_gives_the_same_effect_draws_whatever_the_blocks(monkeypatch):
 def test_a_small_loaded_fit_stays_on_the_cpu(tmp_path):
     jg.fit(jg.LMM("t"), as_cohort(simulate_ou(0, n=50))).save(tmp_path / "fit.json")
     assert jg.load(tmp_path / "fit.json").device == "cpu"
+
+
+WAVE = jg.LinearSDE(
+    a=lambda t, p: -p["rate"],
+    b=lambda t, p: p["rate"] * p["level"] + p["swing"] * jax.numpy.sin(t),
+    g=lambda t, p: jax.numpy.exp(p["log_sigma"]),
+    parameters={"rate": 10, "level": 0, "swing": 0, "log_sigma": 1},
+    measurement_error=False,
+)
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="there is no GPU")
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (jg.OU(random=["alpha", "beta"], correlated=True, measurement_error=True), {}),
+        (jg.OU(random=["alpha", "beta"], measurement_error=False), {"integration": "laplace"}),
+        (jg.LMM("t + group", "t", residual="car1"), {"reml": True}),
+        (jg.LMM("t + group", "t"), {}),
+        (WAVE, {}),
+    ],
+)
+def test_a_gpu_agrees_with_the_cpu(model, options):
+    cohort = as_cohort(simulate_ou(0, n=700, trend=1, rate_cv=0.3, error=0.3))
+    cpu, gpu = (jg.fit(model, cohort, device=device, **options) for device in ("cpu", "gpu"))
+    assert gpu.converged
+    np.testing.assert_allclose(gpu.params, cpu.params, rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(gpu.se, cpu.se, rtol=1e-4)
+    np.testing.assert_allclose(gpu.residuals, cpu.residuals, atol=1e-6)
+    ahead = (jg.forecast(fit, cohort, [2000])["mean"] for fit in (gpu, cpu))
+    np.testing.assert_allclose(*ahead, atol=1e-6)

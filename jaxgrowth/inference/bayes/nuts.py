@@ -16,7 +16,7 @@ from jax import Array
 
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.quadrature import Rule, hermite_rule
-from jaxgrowth.engine.runtime import find_devices, kernel, spread
+from jaxgrowth.engine.runtime import find_devices, kernel, spread, tuned
 from jaxgrowth.inference.bayes.likelihood import Frozen, child_logliks, freeze
 from jaxgrowth.inference.bayes.space import Space
 from jaxgrowth.inference.bayes.target import TOLERANCE, Normal, Target, extremes, refine
@@ -132,7 +132,9 @@ def advance(
 
     def step(k: int, state: State) -> tuple[State, Array]:
         key = chains[k].rng.integers(2**32, size=2, dtype=np.uint32)
-        return _transition(marginal.layout, *placed[k % len(devices)], state, key)
+        return tuned(_transition, devices[0])(
+            marginal.layout, *placed[k % len(devices)], state, key
+        )
 
     def enter(k: int) -> State:
         value, log_step = target.at(chains[k].x), np.float64(chains[k].log_step)

@@ -7,6 +7,7 @@ import pytest
 
 import jaxgrowth as jg
 from jaxgrowth.inference.bayes import children
+from jaxgrowth.inference.bayes.diagnostics import mixing
 from jaxgrowth.report.page import render
 from jaxgrowth.report.posterior import posterior_sections
 
@@ -122,3 +123,10 @@ def test_chains_that_disagree_are_named_in_the_summary_and_the_report(ou_posteri
     page = render("Posterior", posterior_sections(apart))
     assert "do not yet agree on beta" in page and page.count("data:image/png") == 2
     assert "Half-t(3, " in page
+
+
+def test_short_chains_that_miss_a_tail_still_have_an_effective_size():
+    independent = np.random.default_rng(0).normal(size=(2, 100, 200))
+    tail = mixing(independent)["ess_tail"]
+    assert np.isfinite(tail).all()
+    assert np.median(tail) == pytest.approx(200, rel=0.3)
