@@ -168,7 +168,7 @@ class Marginal:
 
         integrals, totals = zip(*spread(one, range(len(self.parts))))
         with np.errstate(all="ignore"):
-            loglik, gradient, outer = map(sum, zip(*totals))
+            loglik, gradient, outer = (sum(rest, first) for first, *rest in zip(*totals))
         return Evaluation(vector, effort, float(loglik), gradient, outer, integrals)
 
     def hessian(self, at: Evaluation, stiffness: np.ndarray) -> np.ndarray:

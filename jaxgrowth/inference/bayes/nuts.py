@@ -128,13 +128,11 @@ def advance(
     devices = find_devices(marginal.device)[: len(chains)]
     density = (target.space, freeze(marginal, target.anchor), hermite_rule(*target.effort))
     placed = [jax.device_put((density, settings), device) for device in devices]
-    stopped = Event()
+    transition, stopped = tuned(_transition, devices[0]), Event()
 
     def step(k: int, state: State) -> tuple[State, Array]:
         key = chains[k].rng.integers(2**32, size=2, dtype=np.uint32)
-        return tuned(_transition, devices[0])(
-            marginal.layout, *placed[k % len(devices)], state, key
-        )
+        return transition(marginal.layout, *placed[k % len(devices)], state, key)
 
     def enter(k: int) -> State:
         value, log_step = target.at(chains[k].x), np.float64(chains[k].log_step)
