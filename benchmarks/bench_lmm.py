@@ -52,7 +52,7 @@ def against_mixedlm(n_children: int) -> dict:
         return result.llf, result.bse
 
     np.testing.assert_allclose(fitted(SLOPE, frame)[0], peer()[0], rtol=0, atol=0.01)
-    times = best_of(peer), best_of(lambda: fitted(SLOPE, frame))
+    times = best_of(peer, 20), best_of(lambda: fitted(SLOPE, frame), 20)
     work = f"Random-slope LMM, {n_children:,} children"
     return row(work, "mixedlm-rs", *times, 2.0 if n_children > 460 else 1.0)
 

@@ -122,7 +122,10 @@ class Cohort:
         """The visits where `keep` is true. A child with none left disappears."""
         if keep.all():
             return self
-        rows = np.flatnonzero(keep)
+        return self.take(np.flatnonzero(keep))
+
+    def take(self, rows: np.ndarray) -> "Cohort":
+        """The visits at the rising positions `rows`."""
         offsets = np.unique(np.searchsorted(rows, self.offsets))
         return replace(self, visits=self.visits.take(rows), offsets=offsets)
 

@@ -21,6 +21,7 @@ from jaxgrowth.data.options import DATE_ROLES, ReadOptions, is_path, spelled
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, unknown
 
 _SAMPLE_ROWS = 300
+_ENCODINGS = ["utf_16", "utf_8", "cp1252"]  # the last decodes nearly anything, so it comes last
 _COMMON_BLANKS = ["", "NA", "N/A", "NaN", "."]
 _FOOTER_ROWS = 10
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
@@ -147,11 +148,11 @@ def _read_text(path: Path, options: ReadOptions, verbatim: bool) -> Table:
     raw = path.read_bytes()
     if len(raw) > limits.MAX_ROWS:
         limits.require_rows(raw.count(b"\n") - 1, path.name)
-    text = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None:
+    texts = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1)
+    encoding = min((text.encoding for text in texts), key=_ENCODINGS.index, default=None)
+    del texts  # they hold decoded copies of the file
+    if encoding is None:
         raise DataError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252.")
-    encoding = text.encoding
-    del text  # it holds a decoded copy of the file
     lines = list(islice(io.TextIOWrapper(io.BytesIO(raw), encoding, newline=""), _SAMPLE_ROWS))
     separator, rows = max(
         (

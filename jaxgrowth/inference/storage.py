@@ -74,7 +74,7 @@ def read_record(path: PathLike, builders: Mapping[str, Callable[[dict], T]]) -> 
         ) from None
     if record.get("version") != FORMAT_VERSION:
         raise DataError(
-            f"{source} has format version {record.get('version')}, and this jaxgrowth reads "
+            f"{source} has format version {record.get('version')!r}, and this jaxgrowth reads "
             f"version {FORMAT_VERSION}. Upgrade jaxgrowth."
         )
     try:

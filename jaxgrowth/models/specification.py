@@ -81,8 +81,9 @@ class Bound(NamedTuple):
 
     def take(self, children: np.ndarray) -> "Bound":
         """Some of the children, given as a mask."""
-        mask = np.repeat(children, self.cohort.counts)
-        cohort, rows = self.cohort.select(mask), np.flatnonzero(mask)
+        first, counts = self.cohort.first[children], self.cohort.counts[children]
+        rows = np.repeat(first + counts - counts.cumsum(), counts) + np.arange(counts.sum())
+        cohort = self.cohort.take(rows)
         features = [feature[rows] for feature in self.visits.features]
         visits = Visits(features, cohort.values, cohort.offsets, self.visits.entry)
         return self._replace(cohort=cohort, covariates=self.covariates[:, children], visits=visits)

@@ -5,6 +5,7 @@ import pyreadstat
 import pytest
 
 import jaxgrowth as jg
+from benchmarks.common import COLUMNS, paper_cohort
 
 FROM_DATES = {"age": None, "birth_date": "born", "visit_date": "seen"}
 
@@ -131,3 +132,10 @@ def test_the_decimal_option_settles_thousands(read, tmp_path):
     (path := tmp_path / "visits.csv").write_text("id;agedays;z\n1;800;1\n1;1.095;1,250\n")
     cohort = read(path, decimal="comma")
     assert (cohort.ages.tolist(), cohort.values.tolist()) == ([800, 1095], [1, 1.25])
+
+
+def test_utf8_whose_only_special_character_is_a_minus_sign(tmp_path):
+    frame = paper_cohort(5)
+    path = tmp_path / "visits.csv"
+    path.write_bytes(frame.to_csv(index=False).replace("-", "−").encode())
+    assert jg.read_cohort(path, **COLUMNS).values.tolist() == frame["zwfl"].tolist()
