@@ -102,7 +102,8 @@ def n_cores() -> int:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(n_cores(), thread_name_prefix="jaxgrowth")
+    # Spare threads keep the cores busy while others wait for Python's lock.
+    return ThreadPoolExecutor(n_cores() + 2, thread_name_prefix="jaxgrowth")
 
 
 def in_worker(function: Callable[[T], R], item: T) -> R:
