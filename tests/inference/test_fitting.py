@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import BFGS
 
 import jaxgrowth as jg
 from benchmarks.common import paper_cohort, paper_model
 from benchmarks.validate_convergence import varied
 from jaxgrowth.engine.quadrature import integrate
-from jaxgrowth.inference import optimiser, pilot
+from jaxgrowth.inference import ascent, optimiser, pilot
 from tests.oracles import as_cohort, simulate_ou
 
 PLAIN_OU = jg.OU(measurement_error=False)
@@ -212,3 +213,14 @@ def test_a_model_that_passes_through_every_visit_has_no_maximum():
     fit = jg.fit(jg.LMM("t", "1 + t"), as_cohort(cohort.visits.assign(**{cohort.outcome: lines})))
     assert "no maximum" in fit.failure
     assert fit.se.isna().all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_curvature_is_updated_as_by_scipys_damped_bfgs(seed):
+    root, (moved, change) = np.split(np.random.default_rng(seed).normal(size=(7, 5)), [5])
+    curvature = root @ root.T + np.eye(5)
+    theirs = BFGS("damp_update", init_scale=curvature)
+    theirs.initialize(5, "hess")
+    theirs.update(moved, 10 * change)
+    ours = ascent._updated(curvature, moved, 10 * change)
+    np.testing.assert_allclose(ours, theirs.get_matrix(), rtol=1e-10)
