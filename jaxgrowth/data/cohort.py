@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from jaxgrowth.errors import DataError, unknown
 
@@ -21,6 +22,15 @@ def audit_table(
     if len(rows) == 0:
         return _NO_LINES.copy()
     return pd.DataFrame({"row": np.asarray(rows, dtype=int), "action": action, "reason": reason})
+
+
+def changes_within(cells: np.ndarray | ExtensionArray, offsets: np.ndarray) -> np.ndarray:
+    """Where a cell differs from the same child's previous one. No cell may be missing."""
+    # Comparing neighbours is several times quicker than finding the distinct values.
+    changes = np.zeros(len(cells) + 1, bool)
+    changes[1:-1] = cells[1:] != cells[:-1]
+    changes[offsets] = False
+    return changes[:-1]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,11 +121,8 @@ class Cohort:
             known = np.flatnonzero(~missing)
             cells, offsets = cells.take(known), known.searchsorted(offsets)
             source = np.where(np.diff(offsets), np.append(known, 0)[offsets[:-1]], source)
-        # Comparing neighbours is several times quicker than finding the distinct values.
-        changes = np.zeros(len(cells) + 1, bool)
-        changes[1:-1] = cells[1:] != cells[:-1]
-        changes[offsets] = False
-        owners = offsets.searchsorted(np.flatnonzero(changes), side="right") - 1
+        changes = np.flatnonzero(changes_within(cells, offsets))
+        owners = offsets.searchsorted(changes, side="right") - 1
         return column.iloc[source].reset_index(drop=True), np.unique(owners)
 
     def select(self, keep: np.ndarray) -> "Cohort":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.cohort import changes_within
 from jaxgrowth.errors import DataError, ModelError, listing
 from jaxgrowth.inference.objective import Objective, Point
 from jaxgrowth.models.specification import Bound
@@ -48,7 +48,7 @@ def check_design(bound: Bound) -> None:
             "No child has two visits, so the data cannot identify change within a child. "
             f"Check that {listing(cohort.id)} identifies a child, not a visit."
         )
-    if within_child and _never_changes(cohort):
+    if within_child and not changes_within(cohort.values, cohort.offsets).any():
         raise DataError(
             f"The outcome {cohort.outcome} never changes within a child. "
             "Choose a column that is measured at each visit."
@@ -64,12 +64,6 @@ def check_design(bound: Bound) -> None:
         cause = "A covariate is constant, or is a combination of the others (collinear)."
         _refuse([term.label for term in own], involved, cause)
     _check_mean(bound)
-
-
-def _never_changes(cohort: Cohort) -> bool:
-    changes = cohort.values[1:] != cohort.values[:-1]
-    changes[cohort.last[:-1]] = False
-    return not changes.any()
 
 
 def _check_mean(bound: Bound) -> None:
