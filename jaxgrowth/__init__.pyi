@@ -23,8 +23,8 @@ from .analyses.velocity import velocity_tables as velocity_tables
 from .data.checks import check_cohort as check_cohort
 from .data.cohort import Cohort as Cohort
 from .data.reading import read_cohort as read_cohort
-from .data.who import who_measurement as who_measurement
-from .data.who import who_zscores as who_zscores
+from .data.zscores import who_measurement as who_measurement
+from .data.zscores import who_zscores as who_zscores
 from .errors import DataError as DataError
 from .errors import JaxgrowthError as JaxgrowthError
 from .errors import ModelError as ModelError

@@ -19,7 +19,7 @@ from jaxgrowth.analyses.future import (
 )
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.limits import require_rows
-from jaxgrowth.data.standards import NEEDS
+from jaxgrowth.data.standards.who import NEEDS
 from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.engine.forecasting import Cases, Request, predict
 from jaxgrowth.engine.quadrature import MAX_NODES

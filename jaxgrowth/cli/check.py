@@ -20,7 +20,7 @@ def check(
 ) -> None:
     """Audit a file: counts, schedule, gaps, duplicates, flags, shrinking lengths and jumps."""
     from jaxgrowth.data.checks import check_cohort
-    from jaxgrowth.data.writing import check_table_output, write_table
+    from jaxgrowth.data.files.writing import check_table_output, write_table
 
     if output:
         check_table_output(output, source.paths)

@@ -48,7 +48,7 @@ def fit(
 ) -> None:
     """Fit a model by maximum likelihood. With no model options, a mixed polynomial SDE."""
     import jaxgrowth as jg
-    from jaxgrowth.data.writing import check_table_output
+    from jaxgrowth.data.files.writing import check_table_output
     from jaxgrowth.inference.storage import summary_record
 
     inputs = [*source.paths, *map(Path, compare or [])]
@@ -122,7 +122,7 @@ def _rivals(result: "Fit", cohort: "Cohort", names: list[str]) -> dict[str, "Fit
 def _write_tables(result: "Fit", effects: Path | None, audit: Path | None) -> None:
     import pandas as pd
 
-    from jaxgrowth.data.writing import write_table
+    from jaxgrowth.data.files.writing import write_table
 
     cohort = result.data.cohort
     if audit:

@@ -47,7 +47,7 @@ def forecast(
 ) -> None:
     """Forecast each child in FILE from its visits so far, with intervals and risks."""
     import jaxgrowth as jg
-    from jaxgrowth.data.writing import check_table_output, write_csv, write_table
+    from jaxgrowth.data.files.writing import check_table_output, write_csv, write_table
 
     inputs = [saved_fit, *source.paths]
     if output:

@@ -28,7 +28,7 @@ def simulate(
 ) -> None:
     """Simulate a cohort from a model or a saved fit. With neither, from the two-site example."""
     from jaxgrowth.analyses.simulation import Simulator
-    from jaxgrowth.data.writing import check_table_output, write_csv, write_table
+    from jaxgrowth.data.files.writing import check_table_output, write_csv, write_table
 
     if output:
         check_table_output(output, plan.paths)

@@ -55,7 +55,7 @@ def velocity(
     from jaxgrowth.analyses.velocity import velocity_tables
     from jaxgrowth.analyses.velocity.tables import DENSITIES
     from jaxgrowth.analyses.velocity.visits import years_old
-    from jaxgrowth.data.writing import check_table_output, write_table
+    from jaxgrowth.data.files.writing import check_table_output, write_table
 
     targets = [check_table_output(path, source.paths) for path in (output, left_out) if path]
     targets += [check_output(report, source.paths)] if report else []

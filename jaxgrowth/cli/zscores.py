@@ -21,8 +21,8 @@ def zscores(
     json: JsonFlag = False,
 ) -> None:
     """Add WHO z-scores and flags to a file's rows, keeping every row and column."""
+    from jaxgrowth.data.files.writing import check_table_output, write_csv, write_table
     from jaxgrowth.data.reading import score_file
-    from jaxgrowth.data.writing import check_table_output, write_csv, write_table
 
     if output:
         check_table_output(output, source.paths)

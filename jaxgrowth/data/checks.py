@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data import cleaning, names, values
+from jaxgrowth.data import names, values
+from jaxgrowth.data.cleaning import visits as cleaning
+from jaxgrowth.data.cleaning.guards import floats
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
-from jaxgrowth.data.guards import floats
 from jaxgrowth.data.options import CM_PER_UNIT
 from jaxgrowth.errors import require_choice
 

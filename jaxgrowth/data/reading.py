@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data import names, preparing, standards
-from jaxgrowth.data.cleaning import FLAGGED, build_cohort
+from jaxgrowth.data import names
+from jaxgrowth.data.cleaning import preparing
+from jaxgrowth.data.cleaning.preparing import Records
+from jaxgrowth.data.cleaning.visits import FLAGGED, build_cohort
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.data.formats import read_table
-from jaxgrowth.data.measurements import possible_scores, score_columns
+from jaxgrowth.data.files.formats import read_table
 from jaxgrowth.data.options import DATE_ROLES, MEASUREMENTS, ReadOptions, spelled
-from jaxgrowth.data.preparing import Records
-from jaxgrowth.data.who import flag_name, score_table
+from jaxgrowth.data.standards import who
+from jaxgrowth.data.standards.measurements import possible_scores, score_columns
+from jaxgrowth.data.zscores import flag_name, score_table
 from jaxgrowth.errors import DataError, listing, unknown
 from jaxgrowth.files import PathLike
 
@@ -72,7 +74,7 @@ def score_file(source: PathLike, **options: Any) -> tuple[pd.DataFrame, list[str
     if used.named(DATE_ROLES):
         result.put(str(records.options.age), records.frame[records.options.age].to_numpy())
     for name, computed in columns.items():
-        result.put(name, computed if name in standards.NEEDS else pd.array(computed, "Int8"))
+        result.put(name, computed if name in who.NEEDS else pd.array(computed, "Int8"))
     for score in possible_scores(records.options):
         scored, flagged = np.isfinite(columns[score]).sum(), (columns[flag_name(score)] == 1).sum()
         result.notes.append(
@@ -105,18 +107,16 @@ def _settle_outcome(records: Records) -> str | None:
     supplied = names.find(options.outcome, columns) is not None
     if score is None:
         if not supplied and options.named(MEASUREMENTS):
-            raise DataError(
-                unknown("column or score", options.outcome, [*standards.NEEDS, *columns])
-            )
+            raise DataError(unknown("column or score", options.outcome, [*who.NEEDS, *columns]))
         return None
-    roles = [*standards.NEEDS[score], *["height"] * ("length" in standards.NEEDS[score])]
+    roles = [*who.NEEDS[score], *["height"] * ("length" in who.NEEDS[score])]
     if supplied and not options.named(roles):
         return None
     completed = names.with_recognised(options, ["sex", *roles], columns)
     if score in possible_scores(completed) and (completed.sex or not supplied):
         records.options = completed
         return score
-    needs = " and ".join(["sex", *standards.NEEDS[score]])
+    needs = " and ".join(["sex", *who.NEEDS[score]])
     if supplied:
         records.notes.append(f"Used {options.outcome} as supplied. Computing it needs {needs}.")
         return None
@@ -140,15 +140,15 @@ def _compute_outcome(records: Records, score: str) -> dict[str, np.ndarray]:
     """Add the score as the outcome, and return the rows that cannot be used, by reason."""
     frame, options, days = records.frame, records.options, records.days
     z = score_columns(frame, options, days, [score])[score]
-    needs = standards.NEEDS[score]
+    needs = who.NEEDS[score]
     inputs = options.named(["sex", *needs, *["height"] * ("length" in needs)])
     records.notes.append(f"Computed {options.outcome} (WHO) from {listing(inputs.values())}.")
-    unusable = {FLAGGED: standards.flagged(score, z)}
+    unusable = {FLAGGED: who.flagged(score, z)}
     if (unscored := np.isnan(z)).any():
         for role in ("sex", *needs):
             named = options.named([role, "height"] if role == "length" else [role]).values()
             unusable[f"missing {role}"] = frame[list(named)].isna().all(axis=1).to_numpy()
-        unusable["no WHO score from 60 months"] = days >= standards.END_DAY
+        unusable["no WHO score from 60 months"] = days >= who.END_DAY
         unusable["no WHO score: oedema, unknown sex, or outside WHO's tables"] = unscored
     records.put(str(options.outcome), z)
     return unusable

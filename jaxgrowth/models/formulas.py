@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data.guards import check_covariate
+from jaxgrowth.data.cleaning.guards import check_covariate
 from jaxgrowth.data.limits import MAX_LEVELS
 from jaxgrowth.errors import DataError, ModelError, listing
 from jaxgrowth.models.syntax import parse, variables

@@ -6,7 +6,7 @@ import pytest
 
 import jaxgrowth as jg
 
-REFERENCE = pd.read_csv(Path(__file__).parents[1] / "reference" / "who_zscores.csv")
+REFERENCE = pd.read_csv(Path(__file__).parents[2] / "reference" / "who_zscores.csv")
 BY_AGE = {"sex": "sex", "age": "agedays", "age_unit": "days"}
 ALL = BY_AGE | {name: name for name in ("weight", "length", "position", "oedema", "head", "muac")}
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import jaxgrowth as jg
-from jaxgrowth.data.writing import write_table
+from jaxgrowth.data.files.writing import write_table
 
 TEXTS = ["=1+1", "@SUM(A1)", "+A1", "-A1", "a\r=1", "-0.5", "plain"]
 FRAME = pd.DataFrame({"=name": TEXTS, "z": -1.5}, index=pd.RangeIndex(7, name="id"))

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data import guards, names, values, wide
+from jaxgrowth.data import names, values
+from jaxgrowth.data.cleaning import guards, wide
+from jaxgrowth.data.cleaning.dates import days_between
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
-from jaxgrowth.data.dates import days_between
-from jaxgrowth.data.formats import Table, read_table
+from jaxgrowth.data.files.formats import Table, read_table
 from jaxgrowth.data.options import DATE_ROLES, NUMBER_ROLES, ReadOptions, spelled
 from jaxgrowth.errors import DataError, listing
 

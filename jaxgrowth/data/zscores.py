@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxgrowth.data import names, preparing, standards
+from jaxgrowth.data import names
+from jaxgrowth.data.cleaning import preparing
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
-from jaxgrowth.data.formats import Table, read_table
-from jaxgrowth.data.measurements import possible_scores, read_sex, score_columns
+from jaxgrowth.data.files.formats import Table, read_table
 from jaxgrowth.data.options import ReadOptions, spelled
+from jaxgrowth.data.standards import who
+from jaxgrowth.data.standards.measurements import possible_scores, read_sex, score_columns
 from jaxgrowth.errors import DataError, require_choice, unknown
 
 
@@ -50,7 +52,7 @@ def who_zscores(
         **options,
     )
     columns, _ = score_table(read_table(frame, given), given)
-    order = [*standards.NEEDS, *map(flag_name, standards.NEEDS)]
+    order = [*who.NEEDS, *map(flag_name, who.NEEDS)]
     filled = {name: columns.get(name, np.nan) for name in order}
     return pd.DataFrame(filled, index=frame.index, copy=False)
 
@@ -79,7 +81,7 @@ def score_table(
     columns = score_columns(records.frame, records.options, records.days, scores)
     for score in scores:
         z = columns[score]
-        columns[flag_name(score)] = np.where(np.isnan(z), np.nan, standards.flagged(score, z))
+        columns[flag_name(score)] = np.where(np.isnan(z), np.nan, who.flagged(score, z))
     return columns, records
 
 
@@ -100,7 +102,7 @@ def who_measurement(
     """
     name = names.who_score(score)
     if name is None:
-        raise DataError(unknown("score", score, standards.NEEDS))
+        raise DataError(unknown("score", score, who.NEEDS))
     if (length if name == "zwfl" else age) is None:
         raise DataError(f"{score} needs {'length' if name == 'zwfl' else 'age and age_unit'}.")
     days = np.asarray(np.nan)
@@ -112,6 +114,6 @@ def who_measurement(
         np.asarray(z, dtype=float), sexes.reshape(np.shape(sex)), days, np.asarray(length, float)
     )
     scores, sexes, days, lengths = (array.ravel() for array in arrays)
-    lms = standards.Children(sexes, days).lms(name, lengths)
-    result = standards.measurement(name, scores, lms)
+    lms = who.Children(sexes, days).lms(name, lengths)
+    result = who.measurement(name, scores, lms)
     return np.where(result > 0, result, np.nan).reshape(arrays[0].shape)[()]

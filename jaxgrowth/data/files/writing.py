@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import pandas as pd
 
-from jaxgrowth.data.extras import format_library
+from jaxgrowth.data.files.extras import format_library
 from jaxgrowth.data.limits import require_within
 from jaxgrowth.errors import require_choice
 from jaxgrowth.files import PathLike, atomic_output, check_output

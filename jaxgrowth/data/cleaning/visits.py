@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.data import limits, names, values
+from jaxgrowth.data.cleaning.guards import floats
+from jaxgrowth.data.cleaning.preparing import Records
 from jaxgrowth.data.cohort import Cohort, audit_table
-from jaxgrowth.data.guards import floats
 from jaxgrowth.data.options import OR_TRUST, spelled
-from jaxgrowth.data.preparing import Records
-from jaxgrowth.data.standards import flagged
+from jaxgrowth.data.standards.who import flagged
 from jaxgrowth.errors import DataError, listing
 
 REPEATED = "repeats another row"

@@ -15,8 +15,8 @@ import pandas as pd
 
 from jaxgrowth import progress
 from jaxgrowth.data import limits, names, values
-from jaxgrowth.data.delimited import has_leading_zero, read_keeping_text
-from jaxgrowth.data.extras import format_library
+from jaxgrowth.data.files.delimited import has_leading_zero, read_keeping_text
+from jaxgrowth.data.files.extras import format_library
 from jaxgrowth.data.options import DATE_ROLES, ReadOptions, is_path, spelled
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, unknown
 

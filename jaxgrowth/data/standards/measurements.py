@@ -5,11 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data import names, standards, values
+from jaxgrowth.data import names, values
+from jaxgrowth.data.cleaning.guards import ENOUGH_TO_JUDGE, floats, sample
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
-from jaxgrowth.data.guards import ENOUGH_TO_JUDGE, floats, sample
 from jaxgrowth.data.options import CM_PER_UNIT, KG_PER_UNIT, OR_TRUST, ReadOptions, spelled
-from jaxgrowth.data.standards import LYING, NEEDS, STANDING, Children
+from jaxgrowth.data.standards import who
+from jaxgrowth.data.standards.who import LYING, NEEDS, STANDING, Children
 from jaxgrowth.errors import DataError, listing
 
 
@@ -95,7 +96,7 @@ def score_columns(
         rows = slice(start, start + _BLOCK)
         children = Children(sex[rows], days[rows], position[rows])
         block = {role: value[rows] for role, value in measured.items()}
-        for score, z in standards.zscores(children, block, scores).items():
+        for score, z in who.zscores(children, block, scores).items():
             result[score][rows] = z
     return result
 
@@ -153,9 +154,9 @@ def _check_against_age(
     def misfit(score: str, age_factor: float = 1, factor: float = 1) -> float:
         role = NEEDS[score][0]
         # Older children are held against the oldest standard: enough to see a wrong unit.
-        ages = np.minimum(days * age_factor, standards.END_DAY - 1)
-        z = standards.zscores(Children(sex, ages), {role: sample(measured[role]) * factor}, [score])
-        known = ~np.isnan(z[score]) & ((days * age_factor < standards.END_DAY) | (z[score] < 0))
+        ages = np.minimum(days * age_factor, who.END_DAY - 1)
+        z = who.zscores(Children(sex, ages), {role: sample(measured[role]) * factor}, [score])
+        known = ~np.isnan(z[score]) & ((days * age_factor < who.END_DAY) | (z[score] < 0))
         return abs(np.median(z[score][known])) if known.sum() >= ENOUGH_TO_JUDGE else np.nan
 
     stated_unit = options.age_unit or "days"

@@ -6,7 +6,7 @@ import pytest
 
 import jaxgrowth as jg
 from jaxgrowth.data import limits
-from jaxgrowth.data.guards import check_covariate
+from jaxgrowth.data.cleaning.guards import check_covariate
 
 RAW = {"outcome": "zwei", "sex": "sex", "weight": "weight"}
 

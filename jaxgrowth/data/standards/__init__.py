@@ -1,0 +1,1 @@
+"""Growth standards, and the measurements that they score."""
