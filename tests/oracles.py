@@ -53,7 +53,7 @@ def dense_child(t, y, mean, params, *, entry=None, held=None, step=0.4):
         p[name] = p[name] + effect
 
     tau = mean.get("measurement_sd", 0.0)
-    origin, first = (t[0], y[0]) if entry is None else (entry, None)
+    origin, first = (t[0], y[0]) if entry is None else (min(entry, t[0]), None)
     held = np.zeros(len(t)) if held is None else held
     held = held[:-1] if entry is None else np.append(held[0], held[:-1])
     t, y = (t[1:], y[1:]) if entry is None else (t, y)
@@ -93,10 +93,10 @@ def dense_child(t, y, mean, params, *, entry=None, held=None, step=0.4):
     return logsumexp(terms), dict(zip(gridded + linear, means)), dict(zip(gridded + linear, sds))
 
 
-def dense_cohort(frame, params, modelled, time_scale=365.25):
+def dense_cohort(frame, params, entry_day, time_scale=365.25):
     """`dense_child` for each child of a frame with a covariate `group`."""
     names = [name for name in params if "(" not in name and not name.endswith(":group")]
-    entry = frame["agedays"].min() / time_scale if modelled else None
+    entry = None if entry_day is None else entry_day / time_scale
     results = []
     for _, child in frame.groupby("id"):
         group = child["group"].iloc[0]

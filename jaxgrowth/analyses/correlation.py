@@ -225,5 +225,5 @@ def _encode(spec: Specification, cases: pd.DataFrame, age: str) -> tuple[np.ndar
     pairs = Cohort(frame, 2 * np.arange(len(cases) + 1), (), age, spec.age_unit, spec.outcome)
     encoded = spec.model.encode(pairs, spec.encodings)
     visits = np.reshape(encoded.features, (-1, len(cases), 2)).transpose(2, 0, 1)[[0, 0, 1]]
-    visits[0, 0] = np.minimum(spec.model_time(spec.age_range[0]), visits[1, 0])
+    visits[0, 0] = np.minimum(spec.entry, visits[1, 0])
     return encoded.covariates, visits

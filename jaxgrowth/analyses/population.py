@@ -64,7 +64,7 @@ def population_mean(
     if isinstance(fit, Fit):
         centre, root = marginal_estimate(fit, bound)
         vectors = centre + 1e-3 * np.vstack([0 * centre, root, -root])
-    elif fit.spec.layout.first_visit == "given":
+    elif fit.spec.model.first_visit == "condition" and fit.spec.layout.given:
         raise ModelError("This LMM's draws say little of the mean. Use first_visit='model'.")
     varied = [populations[0]._replace(vector=vector) for vector in vectors]
     curve = _Curve(bound, grid, at or {}, device)

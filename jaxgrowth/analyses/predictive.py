@@ -154,7 +154,7 @@ def predictive_check(
     observed = cells.describe(cohort.values, wanted, threshold)
     advice = "Use fewer bins or replicates."
     require_within(observed.size * replicates, _MAX_FIGURES, "The check", "figures", advice)
-    conditioned = estimate.spec.model.first_visit == "condition"
+    conditioned = estimate.spec.model.first_visit_rule.conditioned
     design = Design.like(cohort, first_visits=conditioned)
     simulator = Simulator.of(estimate, design, device=estimate.device)
 

@@ -18,6 +18,7 @@ from jaxgrowth.inference.estimate import Estimate
 from jaxgrowth.inference.likelihood import resolve
 from jaxgrowth.inference.result import Fit
 from jaxgrowth.models.base import Encoded, Model
+from jaxgrowth.models.first_visit import entry_day
 from jaxgrowth.models.parameters import LEAST_FLOOR
 from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Population, Specification, usable
@@ -90,7 +91,7 @@ class Simulator:
             return cls._of_model(resolve(source, values), design, values, device)
         if not hasattr(source, "populations"):
             raise ModelError(f"Expected a model or a fit first, but got {type(source).__name__}.")
-        conditioned = source.spec.model.first_visit == "condition"
+        conditioned = source.spec.model.first_visit_rule.conditioned
         design = design or Design.like(source.data.cohort, first_visits=conditioned)
         if isinstance(source, Fit) and design.sets_first_values:
             source.require_converged()
@@ -125,7 +126,7 @@ class Simulator:
         choosing, planning, growing, leaving = map(np.random.default_rng, streams)
         design, schedules = self.design, self._schedules(planning)
         leading = next(schedules)
-        population, entry = self._population(leading[1], choosing)
+        population, entry = self._population(*leading, choosing)
 
         def grow(schedule: Cohort, encoded: Encoded) -> Cohort:
             visits = Visits(encoded.features, schedule.values, schedule.offsets, entry)
@@ -171,20 +172,22 @@ class Simulator:
                 memory["children"] = encoded
             yield schedule, encoded
 
-    def _population(self, encoded: Encoded, rng: np.random.Generator) -> tuple[Population, float]:
+    def _population(
+        self, schedule: Cohort, encoded: Encoded, rng: np.random.Generator
+    ) -> tuple[Population, float]:
         """With the model time of its entry."""
         if self.populations:
             population = self.populations[int(rng.integers(len(self.populations)))]
             spec = population.spec
             if self.params:
                 population = _with_values(spec, _values(population) | dict(self.params))
-            return population, float(spec.model_time(spec.age_range[0]))
+            return population, spec.entry
         kept = self._memory.get("population")
         if kept is None or kept.spec.encodings is not encoded.encodings:
             outcome, unit = self.design.outcome, self.design.age_unit
-            spec = Specification(self.model, encoded.encodings, outcome, unit, (0.0, np.inf))
+            spec = Specification(self.model, encoded.encodings, outcome, unit, (0.0, np.inf), 0.0)
             kept = self._memory["population"] = _with_values(spec, self.params)
-        return kept, float(encoded.features[0].min())
+        return kept, entry_day(schedule.days[schedule.first]) / self.model.time_scale
 
 
 def _with_values(spec: Specification, values: Mapping[str, float]) -> Population:

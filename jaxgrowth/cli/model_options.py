@@ -36,8 +36,8 @@ _OPTIONS = {
     ),
     "random": _option(list[str], "Parameters, as in a1,a2. For an LMM a formula, as in '1 + t'."),
     "correlated": _option(bool, "Of the random effects.", "--correlated/--independent"),
-    "measurement_error": _option(str, "auto (the better BIC) | true | false."),
-    "first_visit": _option(str, "model | condition; for an LMM also drop."),
+    "measurement_error": _option(str, "auto (wherever the visits identify it) | true | false."),
+    "first_visit": _option(str, "auto | model | given | condition; for an LMM also drop."),
     "inputs": _option(str, "A formula of time-varying terms added to the drift."),
     "noise": _option(str, "log_sigma | sigma2."),
     "diffusion_degree": _option(int, "Of a polynomial in age for the noise."),
@@ -96,9 +96,6 @@ def _sde_options(options: dict[str, Any], level: str) -> dict[str, Any]:
     if "random" in options:
         listed = ",".join(options["random"]).replace(",", " ").split()
         options["random"] = [name for name in listed if name.lower() != "none"]
-    if "measurement_error" in options:
-        require_choice("measurement_error", options["measurement_error"].lower(), _SWITCH)
-        options["measurement_error"] = _SWITCH[options["measurement_error"].lower()]
     formulas: dict[str, list[str]] = {}
     for item in options.get("covariates", []):
         names, _, formula = item.partition("=")
@@ -121,6 +118,9 @@ def takes_model() -> Callable[[Command], Command]:
         def run(**arguments: Any) -> None:
             given = {name: arguments.pop(name) for name in _OPTIONS}
             chosen = {name: value for name, value in given.items() if value not in (None, [])}
+            if word := chosen.get("measurement_error"):
+                require_choice("measurement_error", word.lower(), _SWITCH)
+                chosen["measurement_error"] = _SWITCH[word.lower()]
             command(model=ModelChoice(chosen), **arguments)
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "model"]

@@ -190,7 +190,4 @@ def log_joint(
     system = build_system(layout, summary, slots, u, count)
     minimum, log_det = _eliminate(settle(system.form))
     deviance = minimum + system.log_det + sum(value**2 + LOG_2PI for value in u)
-    if layout.first_visit == "given" and system.first_variance is not None:
-        variance = total([system.first_variance, *(r**2 for r in system.first_row[1:])])
-        deviance -= system.first_row[0] ** 2 / variance + jnp.log(variance) + LOG_2PI
     return -deviance / 2, -log_det / 2

@@ -23,6 +23,7 @@ from jaxgrowth.engine.quadrature import (
     Integral,
     Rule,
     adapt,
+    conditioning,
     grid_point,
     log_volume,
     make_rule,
@@ -83,6 +84,7 @@ def _newton_placement(placement: Array, slope: Array, curvature: Array) -> tuple
 
 
 @kernel
+@conditioning
 def laplace(layout: Layout, slots: Array, block: Block, rule: Rule, placement: Array) -> Integral:
     """As `integrate`, with `mode_rule`. The placement's centre is the child's mode."""
     rows, one = list(slots), jnp.ones_like(block.length)

@@ -37,7 +37,7 @@ class Process(Protocol):
         """From the cohort's entry to a child's first visit."""
 
 
-FirstVisit = Literal["constant", "start", "stationary", "given"]
+FirstVisit = Literal["constant", "start", "stationary"]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,9 @@ class Layout:
     measured: bool
     first_visit: FirstVisit
     """"constant": unrelated to the child's effects. "start": observes a random starting state.
-    "stationary": an observation like the rest. "given": as "stationary", then conditioned on."""
+    "stationary": an observation like the rest."""
+    given: bool
+    """Whether the first visit's own density is divided out of the likelihood."""
     random: tuple[int, ...]
     """The parameters with an effect, in the order of `L`: swept, noise, linear, start."""
     entries: tuple[tuple[int, int], ...]
@@ -105,7 +107,7 @@ class Layout:
     @property
     def has_first_error(self) -> bool:
         """Whether the first visit's measurement error is carried as one more linear effect."""
-        return self.measured and self.has_start
+        return self.measured and self.first_visit != "constant"
 
     def factor(self, slots: Sequence[Array] | Array) -> dict[tuple[int, int], Array]:
         """The free entries of `L`, by position."""

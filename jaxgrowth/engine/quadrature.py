@@ -5,7 +5,7 @@ of nodes, and memory does not grow with it.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any, NamedTuple
 
 import jax
@@ -72,7 +72,7 @@ def hermite_rule(size: int, rounds: int = 1, tolerance: float = 0.0) -> Rule:
 def prior_placement(layout: Layout, width: int) -> np.ndarray:
     """Nodes for the effects' own standard normal distribution."""
     size = layout.n_nonlinear
-    return np.eye(size, size + 1, 1)[:, :, None] * np.ones(width)
+    return np.tile(np.eye(size, size + 1, 1)[:, :, None], (1 + layout.given, 1, width))
 
 
 def grid_point(rule: Rule, index: Array, dimensions: int) -> tuple[list[Array], Array | float]:
@@ -212,7 +212,31 @@ def adapt(
     return lax.while_loop(lambda c: (c[0] < rule.rounds) & c[1].any(), again, start)[-1]
 
 
+def conditioning(integral: Callable[..., Integral]) -> Callable[..., Integral]:
+    """Where the first visit is given, subtract the same `integral` over that visit alone.
+
+    The second integral's placement follows the first's, along the leading axis.
+    """
+
+    @wraps(integral)
+    def run(layout: Layout, slots: Array, block: Block, rule: Rule, placement: Array) -> Integral:
+        if not layout.given:
+            return integral(layout, slots, block, rule, placement)
+
+        def over(part: tuple) -> Integral:
+            length, own = part
+            visits = block._replace(length=length, longest=length.max().astype(jnp.int32))
+            return integral(layout, slots, visits, rule, own)
+
+        lengths = jnp.stack([block.length, jnp.ones_like(block.length)])
+        both = lax.map(over, (lengths, jnp.stack(jnp.split(placement, 2))))
+        return Integral(*(x[0] - x[1] for x in both[:2]), *map(jnp.concatenate, both[2:]))
+
+    return run
+
+
 @kernel
+@conditioning
 def integrate(layout: Layout, slots: Array, block: Block, rule: Rule, placement: Array) -> Integral:
     """Each child's marginal log-likelihood, and its gradient in the child's slots."""
     rows = settle(list(slots))

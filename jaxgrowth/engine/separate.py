@@ -78,7 +78,7 @@ def _loss(
     slots = [*shape[:, None], *[jnp.zeros(1)] * (1 + layout.n_linear)]
     gram, log_det, first = summarise(layout, slots, [], block)
     count = block.length - 1
-    if layout.first_visit == "stationary" and first is not None:
+    if layout.first_visit == "stationary" and not layout.given and first is not None:
         row, count = first.columns, block.length
         gram = {(i, j): value + row[i] * row[j] / first.variance for (i, j), value in gram.items()}
         log_det += jnp.log(first.variance)

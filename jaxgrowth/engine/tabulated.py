@@ -28,7 +28,7 @@ class Tables(NamedTuple):
 
 
 def can_tabulate(layout: Layout) -> bool:
-    regression = layout.first_visit == "stationary" and layout.n_shape == 0
+    regression = layout.first_visit == "stationary" and layout.n_shape == 0 and not layout.given
     return regression and 0 < layout.n_linear <= MOST_COLUMNS
 
 

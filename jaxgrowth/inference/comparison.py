@@ -81,10 +81,11 @@ def _named(fits: Iterable[Fit] | Mapping[Any, Fit]) -> dict[Any, Fit]:
 def _clash(one: Fit, other: Fit) -> tuple[str, str] | None:
     """What keeps two likelihoods from being compared, and the remedy."""
     modes = one.model.first_visit, other.model.first_visit
-    if modes[0] != modes[1]:
+    rules = one.model.first_visit_rule, other.model.first_visit_rule
+    if modes[0] != modes[1] and not all(rule.conditioned for rule in rules):
         return (
             f"first_visit ({modes[0]!r} and {modes[1]!r})",
-            "Refit both with first_visit='model', or both with first_visit='condition'.",
+            "Refit both with first_visit='model', or both with first_visit='given'.",
         )
     if one.fingerprint != other.fingerprint:
         sizes = f"{one.n_visits:,} and {other.n_visits:,} visits"
@@ -117,6 +118,7 @@ def _test(fit: Fit, named: Mapping[Any, Fit]) -> dict[str, Any]:
     def testable(small: Fit) -> bool:
         exact = not small.spec.layout.n_nonlinear
         alike = exact or small.integration == fit.integration
+        alike &= small.spec.layout.first_visit == fit.spec.layout.first_visit
         return small.converged and alike and not _clash(small, fit) and is_nested(small, fit)
 
     by_size = sorted(named, key=lambda name: (-named[name].n_params, -named[name].loglik))

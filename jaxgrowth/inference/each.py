@@ -36,7 +36,7 @@ def fit_each(model: Model, cohort: Cohort, *, device: str = "auto") -> pd.DataFr
     bound = bind(_for_one_child(model), cohort)
     _refuse_traits(bound)
     solution = _solve(bound, device)
-    n_terms = bound.cohort.counts - (bound.spec.model.first_visit == "condition")
+    n_terms = bound.cohort.counts - bound.spec.model.first_visit_rule.conditioned
     size = bound.spec.parameters.size
     status = _status(solution, n_terms < size)
     fitted = status == "converged"
@@ -68,14 +68,16 @@ def _for_one_child(model: Model) -> Model:
                 f"Each child gets its own fixed effects and no random ones. Put {listing(extra)} "
                 "in `fixed`."
             )
-        return replace(model, random=None)
-    if not isinstance(model, SDE):
+    elif not isinstance(model, SDE):
         return model
     if model.measurement_error is True:
         raise ModelError(
             "One child's visits cannot tell measurement error from diffusion. Leave "
             "measurement_error out, or use `fit` on the whole cohort."
         )
+    if isinstance(model, LMM):
+        first_visit = "model" if model.first_visit == "auto" else model.first_visit
+        return replace(model, random=None, first_visit=first_visit, measurement_error=False)
     return replace(model, random=(), first_visit="condition", measurement_error=False)
 
 

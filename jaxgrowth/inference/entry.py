@@ -1,7 +1,5 @@
 """The distribution at a cohort's entry, for fits that did not model their first visits."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from jaxgrowth.errors import JaxgrowthError
@@ -20,8 +18,8 @@ def from_entry(bound: Bound, population: Population, device: str) -> Population:
     spec = population.spec
     if spec.model.first_visit == "model":
         return population
-    modelled = replace(spec, model=replace(spec.model, first_visit="model"))
-    if spec.model.first_visit == "drop":
+    modelled = spec.with_first_visit("model")
+    if spec.model.first_visit != "condition":
         return population._replace(spec=modelled)
 
     objective = Objective.build(bind(modelled, bound.cohort), device)

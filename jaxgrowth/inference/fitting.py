@@ -1,18 +1,13 @@
 """Maximum likelihood: from a model and a cohort to a Fit."""
 
 from dataclasses import replace
-from typing import NamedTuple
-
-import numpy as np
 
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.engine.marginal import Effort
 from jaxgrowth.errors import ModelError, require_choice
-from jaxgrowth.inference.ascent import newton_step
 from jaxgrowth.inference.identifiability import check_design, check_variances
 from jaxgrowth.inference.objective import Objective, Point
 from jaxgrowth.inference.optimiser import approach, begin, finish, ladder
-from jaxgrowth.inference.pilot import run_pilot
+from jaxgrowth.inference.pilot import Pilot, run_pilot
 from jaxgrowth.inference.result import Fit
 from jaxgrowth.inference.uncertainty import conclude
 from jaxgrowth.models.base import Model
@@ -21,14 +16,10 @@ from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Bound, bind, check_arguments
 from jaxgrowth.progress import report
 
-
-class _Attempt(NamedTuple):
-    """A fit that is near its optimum."""
-
-    objective: Objective
-    point: Point
-    curvature: np.ndarray
-    rungs: list[Effort]
+NO_ERROR = (
+    "These visits cannot tell measurement error from the child's own changes, so it is left out. "
+    "If there is any, children revert more slowly than this fit says."
+)
 
 
 def fit(
@@ -48,29 +39,16 @@ def fit(
     check_options(model, integration, reml)
     check_arguments(model, cohort)
     report("Preparing the data")
-    if not (isinstance(model, SDE) and model.measurement_error == "auto"):
-        return _complete(_attempt(bind(model, cohort), integration, device), integration, reml)
-
-    bound = bind(replace(model, measurement_error=False), cohort)
-    plain = _complete(_attempt(bound, integration, device), integration)
-    spec = replace(bound.spec, model=replace(model, measurement_error=True))
+    if model.measurement_error != "auto":
+        return _maximise(*_prepare(bind(model, cohort), integration, device), integration, reml)
+    bound = bind(replace(model, measurement_error=True), cohort)
     try:
-        attempt = _attempt(bound._replace(spec=spec), integration, device)
+        prepared = _prepare(bound, integration, device)
     except ModelError:
-        return plain.noting("These data cannot identify measurement error, so it was left out.")
-    # Measurement error is the dearer model, so it is only finished if it might win.
-    objective, point, curvature, rungs = attempt
-    attempt = attempt._replace(point=(point := objective.at(point.x, rungs[0], point)))
-    hope = point.loglik + 2 * newton_step(objective, point, curvature) @ point.gradient
-    if plain.converged and hope < plain.loglik + np.log(plain.bic_count) / 4:
-        return plain.noting("Measurement error was tried, and left out: it does not improve BIC.")
-    noisy = _complete(attempt, integration)
-    if plain.converged and not noisy.converged and noisy.bic > plain.bic:
-        return plain.noting("Measurement error was tried, and left out: that fit did not converge.")
-    # A model that failed with the better BIC is still the better model, and must show as failed.
-    best, verb = (noisy, "kept") if noisy.bic < plain.bic else (plain, "left out")
-    change = noisy.bic - plain.bic
-    return best.noting(f"Measurement error was tried, and {verb}: it changes BIC by {change:+.1f}.")
+        plain = replace(bound.spec, model=replace(bound.spec.model, measurement_error=False))
+        bound = bound._replace(spec=plain, notes=(*bound.notes, NO_ERROR))
+        prepared = _prepare(bound, integration, device)
+    return _maximise(*prepared, integration, reml)
 
 
 def check_options(model: Model, integration: str, reml: bool) -> None:
@@ -85,20 +63,24 @@ def check_options(model: Model, integration: str, reml: bool) -> None:
         )
 
 
-def _attempt(bound: Bound, integration: str, device: str) -> _Attempt:
+def _prepare(bound: Bound, integration: str, device: str) -> tuple[Objective, Point, Pilot]:
+    """Refuse what the data cannot identify, and evaluate the starting values."""
     check_design(bound)
     objective = Objective.build(bound, device, tabulate=True)
-    rough, *rungs = ladder(bound.spec.layout.n_nonlinear, integration)
+    rough, fine, *_ = ladder(bound.spec.layout.n_nonlinear, integration)
     report("Compiling")
-    pilot = run_pilot(objective, rough, rungs[0])
+    pilot = run_pilot(objective, rough, fine)
     point = begin(objective, pilot.vector, rough)
     check_variances(objective, point)
-    return _Attempt(objective, *approach(objective, point, pilot.correction), rungs)
+    return objective, point, pilot
 
 
-def _complete(attempt: _Attempt, integration: str, reml: bool = False) -> Fit:
-    objective, point, curvature, rungs = attempt
+def _maximise(
+    objective: Objective, point: Point, pilot: Pilot, integration: str, reml: bool
+) -> Fit:
+    point, curvature = approach(objective, point, pilot.correction)
     if reml and point.finite:
         objective = replace(objective, reml=True)
         point = objective.at(point.x, point.evaluation.effort, point)
+    rungs = ladder(objective.marginal.layout.n_nonlinear, integration)[1:]
     return conclude(objective, finish(objective, point, curvature, rungs), integration)

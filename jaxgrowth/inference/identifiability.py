@@ -75,7 +75,7 @@ def _check_mean(bound: Bound) -> None:
     gram = np.zeros((len(terms), len(terms)))
     # An SDE's drift shows only in the transitions.
     informative = np.ones(cohort.n_visits, bool)
-    informative[cohort.first] = layout.first_visit in ("stationary", "given")
+    informative[cohort.first] = layout.first_visit == "stationary"
     for start in range(0, cohort.n_visits, _CHUNK):
         rows = slice(max(start - 1, 0), start + _CHUNK)
         basis = spec.model.mean_basis(spec.structure, [f[rows] for f in bound.visits.features])
@@ -95,7 +95,7 @@ def check_variances(objective: Objective, point: Point) -> None:
     parameters, cohort = objective.parameters, objective.bound.cohort
     chosen = ~objective.linear & (parameters.slot_map.column == 0)
     first = cohort.ages[cohort.first]
-    if np.median(first) > first.min():
+    if np.median(first) > first.min() or objective.marginal.layout.given:
         chosen &= ~objective.of_start  # which may be barely identified, and does no harm
     if point.finite and cohort.n_children >= 3 * chosen.sum():
         involved = dependent(point.evaluation.outer[np.ix_(chosen, chosen)], 1e-14)

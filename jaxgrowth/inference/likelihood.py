@@ -9,13 +9,12 @@ from jaxgrowth.inference.objective import make_marginal
 from jaxgrowth.inference.optimiser import extended, ladder
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.parameters import LEAST_FLOOR
-from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Bound, Population, bind
 
 
 def resolve(model: Model, params: Mapping[str, float]) -> Model:
     """Settle `measurement_error="auto"` by whether `params` has a measurement SD."""
-    if isinstance(model, SDE) and model.measurement_error == "auto":
+    if model.measurement_error == "auto":
         return replace(model, measurement_error="measurement_sd" in params)
     return model
 

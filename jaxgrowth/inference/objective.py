@@ -20,8 +20,10 @@ START_FLOOR = 0.02
 
 # Anchors keep parameters that the data say nothing about from running away, or from spoiling the
 # rest. They are so wide that an identified estimate moves by about a thousandth of its error.
-START_ANCHOR = 10.0  # in SDs of the outcome
 ANCHOR = 50.0  # in a coordinate's scale
+# Few children may be seen near the cohort's entry, so the start's anchors count as about one more.
+START_ANCHOR = 2.0  # for its mean and its correlations
+START_SD_ANCHOR = 1.0  # for the logarithm of its SD
 
 
 class Point(NamedTuple):
@@ -115,12 +117,12 @@ class Objective:
 
     @cached_property
     def _start_anchor(self) -> np.ndarray:
-        """A precision on the vector: the mean square of the children's starts, and its SD."""
+        """A precision on the vector: the mean square of the children's starts."""
         size = self.parameters.size
-        precision = np.diag(self.of_start * 1.0)
+        precision = np.zeros((size, size))
         terms = np.flatnonzero(self.of_start & self.linear)
         if len(terms) == 0:
-            return np.zeros((size, size))
+            return precision
         design = self.bound.covariates[self.parameters.slot_map.column[terms]]
         precision[np.ix_(terms, terms)] = design @ design.T / design.shape[1]
         return precision / (START_ANCHOR * self.guess.scale[-1]) ** 2
@@ -130,7 +132,21 @@ class Objective:
         """The anchors' centre as a vector and in the chart, and each coordinate's weight."""
         centre = self.origin * (np.arange(self.parameters.size) < self.parameters.n_terms)
         centre[self.parameters.roots] = 0
-        return centre, self.chart.coordinates(centre), ~self.linear[self.chart.elements] / ANCHOR**2
+        weight = ~self.linear[self.chart.elements] / ANCHOR**2
+        weight[self.chart.polar] = START_ANCHOR**-2
+        weight[self.chart.polar[-1:]] = START_SD_ANCHOR**-2
+        return centre, self.chart.coordinates(centre), weight
+
+    def _away(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each coordinate's distance from its anchor, and the slope of that.
+
+        It grows as a logarithm far out, so that a poor guess biases nothing.
+        """
+        away, slope = np.arcsinh((x - self._anchor[1]) / self.chart.scale), 1 / self.leeway(x)
+        for k in self.chart.polar[-1:]:
+            sd = np.hypot(x[k], self.chart.scale[k] / 10)
+            away[k], slope[k] = np.log(sd / self.chart.scale[k]), x[k] / sd**2
+        return away, slope
 
     def leeway(self, x: np.ndarray) -> np.ndarray:
         """The chart's scale, widened where `x` has shown the guess to be far out."""
@@ -145,18 +161,17 @@ class Objective:
                 scale = self.guess.scale
                 correction, by_element = restriction(self.marginal, evaluation, self.linear, scale)
                 loglik, slope = loglik + correction, slope + by_element
-            centre, chart_centre, weight = self._anchor
+            centre, _, weight = self._anchor
             pull = self._start_anchor @ (vector - centre)
-            # On a logarithmic scale far out, so that a poor guess biases nothing.
-            away = np.arcsinh((x - chart_centre) / self.chart.scale)
+            away, away_slope = self._away(x)
             value = loglik - (pull @ (vector - centre) + weight @ away**2) / 2
             change = jacobian(self.chart.vector, x)
-            gradient = (slope - pull) @ change - weight * away / self.leeway(x)
+            gradient = (slope - pull) @ change - weight * away * away_slope
         return Point(x, value, gradient, loglik, slope - pull, change, evaluation)
 
     def _in_chart(self, point: Point, information: np.ndarray) -> np.ndarray:
         change = point.jacobian
-        anchors = np.diag(self._anchor[2] / self.leeway(point.x) ** 2)
+        anchors = np.diag(self._anchor[2] * self._away(point.x)[1] ** 2)
         return change.T @ (information + self._start_anchor) @ change + anchors
 
     def rough_curvature(self, point: Point) -> np.ndarray:

@@ -60,7 +60,7 @@ class Fit(FromSample):
         """Children for a mixed model, and otherwise the likelihood's terms, as in SAS."""
         if self.spec.layout.random:
             return self.n_children
-        return self.n_visits - self.n_children * (self.model.first_visit == "condition")
+        return self.n_visits - self.n_children * self.model.first_visit_rule.conditioned
 
     @property
     def aic(self) -> float:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxgrowth import __version__
-from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.errors import DataError, JaxgrowthError, ModelError
 from jaxgrowth.files import PathLike, atomic_output
 from jaxgrowth.inference.likelihood import population_loglik
@@ -116,6 +116,7 @@ def population_record(population: Population) -> dict:
         "outcome": spec.outcome,
         "age_unit": spec.age_unit,
         "age_range": spec.age_range,
+        "entry_day": spec.entry_day,
         "encodings": {role: asdict(encoding) for role, encoding in spec.encodings.items()},
         "vector": population.vector,
         "floor": population.floor,
@@ -131,7 +132,9 @@ def population_from(record: dict, model: Model | None) -> Population:
         variables(encoding.formula)  # refuses anything that is not on the allow-list
     low, high = record["age_range"]
     model = _model_from(record["model"], model)
-    spec = Specification(model, encodings, record["outcome"], record["age_unit"], (low, high))
+    unit = record["age_unit"]
+    entry = record.get("entry_day", low * DAYS_PER_UNIT[unit])  # format 1: the youngest age
+    spec = Specification(model, encodings, record["outcome"], unit, (low, high), entry)
     if record["vector"].shape[-1] != spec.parameters.size:
         raise ValueError("the estimates do not suit the model")
     return Population(spec, record["vector"], float(record["floor"]))

@@ -18,7 +18,6 @@ ADVICE = (
     "Do not use these estimates. Try fewer random effects, independent ones or a lower degree, and "
     "look for gross outliers with `jaxgrowth check`."
 )
-_FIRST_VISIT = {"model": "modelled", "condition": "conditioned on", "drop": "dropped"}
 
 
 class Summary(str):
@@ -77,7 +76,7 @@ def model_in_words(spec: Specification) -> list[str]:
     model, structure = spec.model, spec.structure
     unit = "years" if model.time_scale == 365.25 else f"units of {model.time_scale:g} days"
     lines = [f"{model.equation()}; t is age in {unit}."]
-    first = f"The first visit is {_FIRST_VISIT[model.first_visit]}"
+    first = f"The first visit is {model.first_visit_rule.words}"
     if not isinstance(model, SDE):
         return [*lines, f"{first}."]
     random = [structure.names[p] for p in structure.shown if structure.names[p] != "start"]
@@ -85,7 +84,7 @@ def model_in_words(spec: Specification) -> list[str]:
     effects = f"{kind}random effects on {listing(random, 20)}" if random else "no random effects"
     covariates = "".join(f"; {name} ~ {formula}" for name, formula in model.covariates.items())
     inputs = f"; inputs ~ {model.inputs}" if model.inputs else ""
-    start = f", from a random start at {spec.age_range[0]:g} {spec.age_unit}"
+    start = f", from a random start at {spec.entry_day:.4g} days"
     error = "with" if model.measurement_error else "without"
     return [
         *lines,

@@ -51,7 +51,7 @@ def _is_noiseless(objective: Objective, vector: np.ndarray) -> bool:
 
 def conclude(objective: Objective, optimum: Optimum, integration: str) -> Fit:
     bound, parameters, chart = objective.bound, objective.parameters, objective.chart
-    x, curvature, notes = optimum.x, optimum.curvature, []
+    x, curvature, notes = optimum.x, optimum.curvature, list(bound.notes)
     boundary: list[str] = []
     if isinstance(bound.spec.model, LMM):
         # The fixed effects are then orthogonal to the rest, and their covariance is (X'V⁻¹X)⁻¹.

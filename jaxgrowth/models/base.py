@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.layout import Layout
-from jaxgrowth.errors import ModelError
+from jaxgrowth.errors import ModelError, require_choice
+from jaxgrowth.models.first_visit import RULES, FirstVisitRule, cut_off_side
 from jaxgrowth.models.formulas import Encoding
 
 Encodings = Mapping[str, Encoding]
@@ -77,7 +78,8 @@ class Guess(NamedTuple):
 class Model(ABC):
     """A linear Gaussian model of one child's visits, with parameters that vary between children."""
 
-    first_visit: str = "model"
+    first_visit: str = "auto"
+    measurement_error: bool | str = False
     time_scale: float = 365.25
     """Days in one unit of model time."""
 
@@ -85,6 +87,26 @@ class Model(ABC):
         if not (isinstance(self.time_scale, Real) and 0 < float(self.time_scale) < np.inf):
             raise ModelError(f"time_scale is a positive number of days, not {self.time_scale!r}.")
         object.__setattr__(self, "time_scale", float(self.time_scale))
+        require_choice("first_visit", self.first_visit, RULES)
+        require_choice("measurement_error", self.measurement_error, ["auto", True, False])
+        if self.measurement_error != "auto":
+            object.__setattr__(self, "measurement_error", bool(self.measurement_error))
+
+    @property
+    def first_visit_rule(self) -> FirstVisitRule:
+        return RULES[self.first_visit]
+
+    def suited_to(self, cohort: Cohort) -> tuple[Self, tuple[str, ...]]:
+        """The model with `first_visit="auto"` resolved, and what the user should be told."""
+        if self.first_visit != "auto":
+            return self, ()
+        if not (side := cut_off_side(cohort)):
+            return replace(self, first_visit="model"), ()
+        return replace(self, first_visit="given"), (
+            f"First values are cut off from {side}, as when children are enrolled because of them. "
+            "So the likelihood is of the later visits given the first, and the parameters describe "
+            "the population from which the children were chosen.",
+        )
 
     @abstractmethod
     def child_columns(self) -> list[str]:
@@ -129,6 +151,11 @@ def free_entries(size: int, correlated: bool, full_rows: Iterable[int] = ()) -> 
     """The free entries of a Cholesky factor, row by row."""
     full = range(size) if correlated else set(full_rows)
     return tuple((i, j) for i in range(size) for j in range(i + 1) if i == j or i in full)
+
+
+def typical_jump(cohort: Cohort) -> float:
+    """From one value to the next. It gives measurement error its starting value."""
+    return float(np.median(np.abs(np.diff(cohort.values))) or np.std(cohort.values))
 
 
 class Moments(NamedTuple):

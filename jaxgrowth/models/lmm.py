@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.engine.layout import FirstVisit, Layout, Transition
+from jaxgrowth.engine.layout import Layout, Transition
 from jaxgrowth.engine.moments import decayed_powers
 from jaxgrowth.errors import ModelError, require_choice
 from jaxgrowth.models.base import (
@@ -22,6 +22,7 @@ from jaxgrowth.models.base import (
     Term,
     free_entries,
     rough_moments,
+    typical_jump,
 )
 from jaxgrowth.models.formulas import encode
 from jaxgrowth.models.syntax import variables
@@ -30,11 +31,6 @@ _RESIDUAL_SD = Link(lambda x, xp: xp.exp(x), lambda sd, xp: xp.log(sd))
 _RHO = {
     "ar1": Link(lambda x, xp: xp.tanh(x), lambda rho, xp: xp.arctanh(rho)),
     "car1": Link(lambda x, xp: xp.exp(-xp.exp(x)), lambda rho, xp: xp.log(-xp.log(rho))),
-}
-_FIRST_VISIT: dict[str, FirstVisit] = {
-    "model": "stationary",
-    "drop": "stationary",
-    "condition": "given",
 }
 
 
@@ -65,8 +61,9 @@ class LMM(Model):
     """A linear mixed model. `fixed` and `random` are formulas in model time `t` and the columns.
 
     Both have an intercept unless it is removed with "0 +". `random=None` gives no random effects.
-    `residual` is "independent", "ar1" (over visit order) or "car1" (over `t`). `first_visit` is
-    "model", "condition" (the later visits given the first) or "drop".
+    `residual` is "independent", "ar1" (over visit order) or "car1" (over `t`). With either of the
+    last two, `measurement_error=True` adds an independent error. `first_visit` is "auto", "model",
+    "given" or "condition" (both the later visits given the first), or "drop".
     """
 
     fixed: str
@@ -76,11 +73,17 @@ class LMM(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("first_visit", self.first_visit, _FIRST_VISIT)
         require_choice("residual", self.residual, ["independent", *_RHO])
         require_choice("correlated", self.correlated, [True, False])
         if not (isinstance(self.fixed, str) and isinstance(self.random or "", str)):
             raise ModelError("fixed and random are formulas, as in LMM('t + site', '1 + t').")
+        if self.residual == "independent" and self.measurement_error:
+            if self.measurement_error is True:
+                raise ModelError(
+                    "Independent residuals already are measurement error. To tell it from slower "
+                    "deviations, use residual='car1' or 'ar1'."
+                )
+            object.__setattr__(self, "measurement_error", False)
         object.__setattr__(self, "random", None if self.random == "0" else self.random or None)
         self.visit_columns()
 
@@ -112,7 +115,8 @@ class LMM(Model):
 
     def structure(self, encodings: Encodings) -> Structure:
         linear, traits = _split(encodings)
-        names = [*["rho"] * (self.residual in _RHO), "residual_sd"]
+        n_shape, measured = int(self.residual in _RHO), self.measurement_error is True
+        names = [*["rho"] * n_shape, "residual_sd", *["measurement_sd"] * measured]
         position = {name: k for k, name in enumerate(linear, len(names))}
         terms = [
             Term(label, position["Intercept"], 1 + traits.index(label))
@@ -120,19 +124,22 @@ class LMM(Model):
             else Term(label, position[label], 0)
             for label in encodings["fixed"].columns
         ]
-        terms.append(Term("residual_sd", len(names) - 1, 0, _RESIDUAL_SD))
+        terms.append(Term("residual_sd", n_shape, 0, _RESIDUAL_SD))
         if self.residual in _RHO:
             terms.append(Term("rho", 0, 0, _RHO[self.residual]))
+        if measured:
+            terms.append(Term("measurement_sd", n_shape + 1, 0))
         random = (
             tuple(position[name] for name in encodings["random"].columns) if self.random else ()
         )
         layout = Layout(
             Regression(self.residual),
-            n_shape=len(names) - 1,
+            n_shape=n_shape,
             n_linear=len(linear),
             log_noise=True,
-            measured=False,
-            first_visit=_FIRST_VISIT[self.first_visit],
+            measured=measured,
+            first_visit="stationary",
+            given=self.first_visit_rule.conditioned,
             random=random,
             entries=free_entries(len(random), self.correlated),
         )
@@ -150,7 +157,8 @@ class LMM(Model):
             shape = [np.log(-np.log(moments.correlation) / np.median(np.append(gaps, 1)))]
         residual_sd = moments.within_sd
         size = np.sqrt(np.mean(basis**2, axis=1)) + 1e-300
-        scale = np.array([*[0.25] * (layout.n_shape + 1), *(moments.between_sd / size)])
+        error = np.array([0.4 * typical_jump(cohort)] * layout.measured)
+        scale = np.array([*[0.25] * (layout.n_shape + 1), *error / 2, *(moments.between_sd / size)])
         factor = None
         if self.correlated and len(layout.random) > 1:
             # Powers of t are nearly collinear. Their orthogonal combinations vary more evenly.
@@ -163,7 +171,7 @@ class LMM(Model):
                 own, residual_sd = _own_curves(cohort, root.T @ random, moments)
                 spread = root @ own
             factor = np.transpose(np.linalg.qr(spread.T, mode="r"))
-        return Guess(np.array([*shape, np.log(residual_sd), *linear]), scale, factor)
+        return Guess(np.array([*shape, np.log(residual_sd), *error, *linear]), scale, factor)
 
     def mean_basis(self, structure: Structure, features: Sequence[np.ndarray]) -> np.ndarray:
         return np.array(features[1:]).reshape(-1, len(features[0]))
@@ -175,7 +183,8 @@ class LMM(Model):
         bar = "|" if self.correlated else "||"
         random = f" + ({self.random} {bar} child)" if self.random else ""
         errors = {"ar1": "AR(1)", "car1": "continuous AR(1)"}.get(self.residual, self.residual)
-        return f"y ~ {self.fixed}{random}, with {errors} errors"
+        measured = " and measurement error" * (self.measurement_error is True)
+        return f"y ~ {self.fixed}{random}, with {errors} errors{measured}"
 
 
 def _own_curves(cohort: Cohort, basis: np.ndarray, moments: Moments) -> tuple[np.ndarray, float]:

@@ -15,7 +15,16 @@ from jax import Array
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.layout import Layout, Transition
 from jaxgrowth.errors import DataError, ModelError, listing, require_choice, unknown
-from jaxgrowth.models.base import Encoded, Encodings, Guess, Model, Structure, Term, free_entries
+from jaxgrowth.models.base import (
+    Encoded,
+    Encodings,
+    Guess,
+    Model,
+    Structure,
+    Term,
+    free_entries,
+    typical_jump,
+)
 from jaxgrowth.models.formulas import encode
 from jaxgrowth.models.syntax import variables
 
@@ -71,12 +80,9 @@ class SDE(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("first_visit", self.first_visit, ["model", "condition"])
-        require_choice("measurement_error", self.measurement_error, ["auto", True, False])
+        require_choice("first_visit", self.first_visit, ["auto", "model", "given", "condition"])
         require_choice("noise", self.noise, ["log_sigma", "sigma2"])
         require_choice("correlated", self.correlated, [True, False])
-        if self.measurement_error != "auto":
-            object.__setattr__(self, "measurement_error", bool(self.measurement_error))
         if not isinstance(self.covariates, Mapping):
             raise ModelError("covariates maps parameters to formulas, as in {'a2': 'site'}.")
         random = [self.random] if isinstance(self.random, str) else self.random
@@ -144,7 +150,7 @@ class SDE(Model):
     def formulas(self) -> dict[str, str]:
         """Each parameter's covariates. Unless told otherwise, the start takes all of them."""
         formulas = dict(self.covariates)
-        if self.first_visit == "model" and formulas:
+        if self.first_visit_rule.whole and formulas:
             distinct = list(dict.fromkeys(formulas.values()))
             formulas.setdefault("start", " + ".join(distinct))
         return formulas
@@ -166,7 +172,7 @@ class SDE(Model):
 
     def structure(self, encodings: Encodings) -> Structure:
         roles, measured = self.roles(), self.measurement_error is True
-        has_start = self.first_visit == "model"
+        has_start = self.first_visit_rule.whole
         columns = encodings[_INPUTS].columns if self.inputs else ()
         inputs = [f"input:{column}" for column in columns if column != "Intercept"]
         names = [*roles.shape, roles.noise or "", *["measurement_sd"] * measured]
@@ -193,6 +199,7 @@ class SDE(Model):
             log_noise=self.noise == "log_sigma",
             measured=measured,
             first_visit="start" if has_start else "constant",
+            given=has_start and self.first_visit_rule.conditioned,
             random=tuple(sorted(varying)),
             entries=free_entries(len(varying), self.correlated, [len(varying) - 1] * has_start),
         )
@@ -211,7 +218,9 @@ class SDE(Model):
         firsts = cohort.first[np.argsort(features[0][cohort.first], kind="stable")]
         early = cohort.values[firsts[: max(10, len(firsts) // 3)]]
         typical["start"] = Typical(np.mean(early), max(float(np.std(early)), spread / 2))
-        jump = np.median(np.abs(np.diff(cohort.values))) or spread
+        if structure.layout.given:  # first values were chosen, and their source is wider
+            typical["start"] = Typical(np.mean(cohort.values[cohort.last]), 1.5 * spread)
+        jump = typical_jump(cohort)
         typical["measurement_sd"] = Typical(0.4 * jump, 0.2 * jump)
         table = np.array([typical.get(name, Typical(0, 1)) for name in structure.names])
         rate = 0 if self.reversion(dict.fromkeys(structure.names, 1.0)) else None
@@ -222,7 +231,7 @@ class SDE(Model):
         return np.array([*self.drift_basis(features[0]), *held]).reshape(-1, len(features[0]))
 
     def _own_names(self, inputs: Sequence[str]) -> list[str]:
-        names = [*self.roles().shown, *inputs, *["start"] * (self.first_visit == "model")]
+        names = [*self.roles().shown, *inputs, *["start"] * self.first_visit_rule.whole]
         return names + ["measurement_sd"] * (self.measurement_error is True)
 
     @staticmethod

@@ -1,6 +1,6 @@
 """A model bound to a cohort's levels, knots and ages, so that it can be applied to other data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,10 @@ from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.errors import DataError, ModelError, listing
 from jaxgrowth.models.base import Encodings, Model, Structure
+from jaxgrowth.models.first_visit import entry_day, rounded_age
 from jaxgrowth.models.parameters import Parameterisation
+
+_AGE_STEPS = {"days": 10.0, "weeks": 1.0, "months": 0.5, "years": 0.05}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +27,17 @@ class Specification:
     outcome: str
     age_unit: str
     age_range: tuple[float, float]
-    """In `age_unit`. The first is the cohort's entry."""
+    """The youngest and oldest ages in `age_unit`, rounded outward."""
+    entry_day: float
+    """The age of the cohort's entry. A child seen earlier starts at its own first visit."""
+
+    @property
+    def entry(self) -> float:
+        """In model time."""
+        return self.entry_day / self.model.time_scale
+
+    def with_first_visit(self, first_visit: str) -> "Specification":
+        return replace(self, model=replace(self.model, first_visit=first_visit))
 
     @cached_property
     def structure(self) -> Structure:
@@ -78,6 +91,8 @@ class Bound(NamedTuple):
     visits: Visits
     audit: pd.DataFrame
     """The rows that the model had to leave out."""
+    notes: tuple[str, ...] = ()
+    """What was decided from the data."""
 
     def take(self, children: np.ndarray) -> "Bound":
         """Some of the children, given as a mask."""
@@ -112,10 +127,10 @@ def usable(model: Model, cohort: Cohort) -> tuple[Cohort, pd.DataFrame]:
         if _missing(cohort.column(name)).any():
             rows = np.repeat(_missing(cohort.per_child(name)[0]), cohort.counts)
             cohort = leave_out(cohort, rows, f"the child's {name} is missing")
-    if model.first_visit == "condition":
+    if model.first_visit_rule.conditioned:
         rows = np.repeat(cohort.counts == 1, cohort.counts)
         cohort = leave_out(cohort, rows, "the child's only visit is conditioned on")
-    elif model.first_visit == "drop":
+    elif model.first_visit_rule.dropped:
         rows = np.diff(cohort.child, prepend=-1) > 0
         cohort = leave_out(cohort, rows, "the model drops each first visit")
     return cohort, pd.concat(lines, ignore_index=True) if lines else audit_table()
@@ -132,15 +147,17 @@ def bind(model: Model | Specification, cohort: Cohort) -> Bound:
     """Apply a model to a cohort. A Specification keeps its own encodings and entry."""
     check_arguments(model, cohort)
     spec, model = (model, model.model) if isinstance(model, Specification) else (None, model)
+    model, notes = model.suited_to(cohort)
     cohort, audit = usable(model, cohort)
     encoded = model.encode(cohort, spec.encodings if spec else {})
     if spec is None:
-        ages = (float(cohort.ages[cohort.first].min()), float(cohort.ages[cohort.last].max()))
-        spec = Specification(model, encoded.encodings, cohort.outcome, cohort.age_unit, ages)
+        unit, first, last = cohort.age_unit, cohort.ages[cohort.first], cohort.ages[cohort.last]
+        step, entry = _AGE_STEPS[unit], entry_day(first * DAYS_PER_UNIT[unit])
+        ages = rounded_age(first.min(), first, -step), rounded_age(last.max(), last, step)
+        spec = Specification(model, encoded.encodings, cohort.outcome, unit, ages, entry)
     labels = spec.parameters.index
     if labels.has_duplicates:
         clash = listing(labels[labels.duplicated()])
         raise ModelError(f"Two parameters would be called {clash}. Rename the column.")
-    entry = float(spec.model_time(spec.age_range[0]))
-    visits = Visits(encoded.features, cohort.values, cohort.offsets, entry)
-    return Bound(spec, cohort, encoded.covariates, visits, audit)
+    visits = Visits(encoded.features, cohort.values, cohort.offsets, spec.entry)
+    return Bound(spec, cohort, encoded.covariates, visits, audit, notes)

@@ -1,5 +1,7 @@
 """The engine against a dense brute-force likelihood."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -70,10 +72,30 @@ def at_truth(case, frame):
     return bound, Population(bound.spec, bound.spec.parameters.vector(params), LEAST_FLOOR)
 
 
+def entry_of(case, frame):
+    spec = at_truth(case, frame)[0].spec
+    return spec.entry_day if spec.layout.has_start else None
+
+
+@pytest.mark.parametrize("case", list(CASES)[1:3])
+def test_the_likelihood_given_first_visits_is_a_ratio_of_brute_force_ones(case, frame):
+    (model, params), entry = CASES[case], entry_of(case, frame)
+    frame = frame.groupby("id").filter(lambda child: len(child) > 1)
+    whole, means, _ = dense_cohort(frame, params, entry)
+    firsts = dense_cohort(frame.groupby("id").head(1), params, entry)[0]
+    bound = bind(replace(model, first_visit="given"), as_cohort(frame))
+    assert bound.spec.entry_day == entry
+    found = jg.loglik(bound.spec.model, as_cohort(frame), params)
+    assert found == pytest.approx(whole - firsts, abs=2e-5)
+    population = Population(bound.spec, bound.spec.parameters.vector(params), LEAST_FLOOR)
+    effects = children.effects(bound, population, nodes=14, device="auto").means
+    np.testing.assert_allclose(effects[means.columns], means, atol=1e-4)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_loglik_and_effects_match_brute_force(case, frame):
     model, params = CASES[case]
-    expected, means, sds = dense_cohort(frame, params, model.first_visit == "model")
+    expected, means, sds = dense_cohort(frame, params, entry_of(case, frame))
     assert jg.loglik(model, as_cohort(frame), params) == pytest.approx(expected, abs=2e-5)
     found = children.effects(*at_truth(case, frame), nodes=14, device="auto")
     np.testing.assert_allclose(found.means[means.columns], means, atol=1e-4)

@@ -25,8 +25,9 @@ def test_defaults_recover_the_truth_whenever_children_enrol(enrol, error):
     frame = simulate_ou(7, n=3000, visits=9, enrol=enrol, half_life=40, error=error)
     fit = jg.fit(jg.OU(), as_cohort(frame))
     assert fit.converged
-    assert fit.model.measurement_error is bool(error)
+    assert fit.model.measurement_error is True
     truth = pd.Series({"alpha": np.log(2) / 40 * 365.25, "sd(beta)": 0.9})
+    assert fit.params["measurement_sd"] == pytest.approx(error, abs=0.15)
     assert ((fit.params - truth) / fit.se).abs().max() < 3
     assert fit.half_life == pytest.approx(40, rel=0.2)
     assert fit.params["sd(beta)"] == pytest.approx(0.9, rel=0.05)

@@ -17,7 +17,7 @@ COHORT = as_cohort(simulate_ou(0, n=8, visits=4))
     [
         (lambda: jg.OU(random=["alpah"]), "Did you mean 'alpha'"),
         (lambda: jg.PolynomialSDE(1, covariates={"a4": "group"}), "no parameter 'a4'"),
-        (lambda: jg.OU(first_visit="drop"), "model, condition"),
+        (lambda: jg.OU(first_visit="drop"), "model, given, condition"),
         (lambda: jg.OU(time_scale=0), "positive"),
         (lambda: jg.OU(covariates={"beta": "t"}), "Time cannot be a covariate"),
         (lambda: jg.PolynomialSDE(1.5), "whole number"),

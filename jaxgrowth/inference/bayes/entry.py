@@ -44,7 +44,7 @@ def draws_from_entry(bound: Bound, vectors: np.ndarray, seed: int, device: str) 
         centre = from_entry(bound, Population(spec, mean, LEAST_FLOOR), device)
         return centre._replace(vector=vectors + (centre.vector - mean))
 
-    modelled = replace(spec, model=replace(spec.model, first_visit="model"))
+    modelled = spec.with_first_visit("model")
     with computing(device):
         objective = Objective.build(bind(modelled, bound.cohort), device, LEAST_FLOOR)
         space, start = make_space(objective, make_priors(objective, None)), objective.of_start

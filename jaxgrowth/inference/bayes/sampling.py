@@ -29,7 +29,6 @@ from jaxgrowth.inference.bayes.target import (
 from jaxgrowth.inference.fitting import fit
 from jaxgrowth.inference.sample import Sample
 from jaxgrowth.models.base import Model
-from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import check_arguments
 from jaxgrowth.progress import report, spinner
 
@@ -74,7 +73,7 @@ def sample(
     _check(request, method)
     require_exact(model)
     wants_error = isinstance(priors, Mapping) and "measurement_sd" in priors
-    if isinstance(model, SDE) and model.measurement_error == "auto" and wants_error:
+    if model.measurement_error == "auto" and wants_error:
         model = replace(model, measurement_error=True)
     rng = np.random.default_rng(seed)
     check_arguments(model, cohort)
@@ -99,7 +98,7 @@ def sample(
                 x, statistics, run = _by_nuts(target, normal, request, easy, rng, stage)
         located = target.locate(x)
 
-    notes = [note for note in fitted.notes if "easurement error" in note]
+    notes = list(fitted.data.notes)
     typical = np.median(located.elements, axis=(0, 1))
     if far := [objective.parameters.label_of(k) for k in conflicts(beliefs, typical)]:
         notes.append(f"The data put {listing(far)} far out in the default prior. Give your own.")

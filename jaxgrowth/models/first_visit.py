@@ -1,0 +1,78 @@
+"""How children come into a cohort: the rules for a first visit, and the age of entry."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgrowth.data.cohort import Cohort
+
+FEWEST_FOR_PRIVACY = 3
+"""An age that fewer children share would describe one of them."""
+ENTRY_CHILDREN, ENTRY_DAYS = 10, 14.0
+
+
+class FirstVisitRule(NamedTuple):
+    """What a model's `first_visit` option means."""
+
+    whole: bool
+    """The model describes the first visit as it does the rest."""
+    conditioned: bool
+    """The likelihood is of the later visits, given the first."""
+    words: str
+
+    @property
+    def dropped(self) -> bool:
+        return not (self.whole or self.conditioned)
+
+
+RULES = {
+    "model": FirstVisitRule(True, False, "modelled"),
+    "given": FirstVisitRule(True, True, "taken as given"),
+    "condition": FirstVisitRule(False, True, "conditioned on"),
+    "drop": FirstVisitRule(False, False, "dropped"),
+}
+RULES["auto"] = RULES["model"]  # until the model meets a cohort
+
+
+def entry_day(first_days: np.ndarray) -> float:
+    """The age at which a cohort starts, in days, from its children's ages at their first visits.
+
+    Ten children (in a small cohort, a fifth) are first seen before it or in the fortnight after,
+    so that the start is never one child's value. It is rounded down to a whole week, unless
+    several children share it.
+    """
+    count = min(ENTRY_CHILDREN, max(len(first_days) // 5, FEWEST_FOR_PRIVACY), len(first_days))
+    size = min(2 * count - 1, len(first_days))
+    youngest = np.sort(np.partition(first_days, size - 1)[:size])
+    crowded = youngest[count - 1 :] - youngest[: size - count + 1] <= ENTRY_DAYS + 1e-6
+    return rounded_age(youngest[crowded.argmax() if crowded.any() else count - 1], first_days, -7)
+
+
+def rounded_age(age: float, ages: np.ndarray, step: float) -> float:
+    """`age` if several of `ages` share it, or else the next multiple of `step`, by its sign."""
+    if np.count_nonzero(np.abs(ages - age) < 1e-9) >= FEWEST_FOR_PRIVACY:
+        return float(age)
+    return round(float(np.ceil(age / step - 1e-9) * step), 9) + 0.0
+
+
+def cut_off_side(cohort: Cohort) -> str:
+    """Whether first values are plainly cut off from "above" or "below", or else nothing.
+
+    On that side they end too soon, both for their own other side and for the same children's
+    last values. Quantiles let a few children break the rule of enrolment.
+    """
+    followed = cohort.counts > 1
+    if (count := np.count_nonzero(followed)) < 15:
+        return ""
+    edge = np.floor(0.02 * count) / count
+    shares = [edge, 0.1, 0.5, 0.9, 1 - edge]
+    first, last = (
+        np.quantile(cohort.values[rows[followed]], shares) for rows in (cohort.first, cohort.last)
+    )
+    first, last = np.abs(first - first[2]), np.abs(last - last[2])
+    # In a normal sample this ratio is about 1.6. Few children must show a far smaller one.
+    lopsided = min(1.6 * np.exp(-3.5 / np.sqrt(count)), 1.0)
+    for side, end, other in (("above", 4, 1), ("below", 0, 3)):
+        if first[end] < lopsided * first[other] and first[end] < 0.6 * last[end]:
+            return side
+    return ""
