@@ -15,8 +15,8 @@ from jaxgrowth.cli.model_options import ModelChoice
 from jaxgrowth.errors import JaxgrowthError, unknown
 
 if TYPE_CHECKING:
-    from jaxgrowth.analyses.design import Design
-    from jaxgrowth.analyses.studies import Scenario
+    from jaxgrowth.analyses.simulation.design import Design
+    from jaxgrowth.analyses.studies.study import Scenario
 
 Command = Callable[..., None]
 _MAX_PLAN_BYTES = 1_000_000
@@ -167,7 +167,7 @@ class Plan:
 
     def scenario(self, model: ModelChoice, n_children: int | None = None) -> "Scenario":
         """With no model or fit, it is the two-site example, as changed by the other options."""
-        from jaxgrowth.analyses.studies import Scenario
+        from jaxgrowth.analyses.studies.study import Scenario
         from jaxgrowth.datasets import TWO_SITE_DESIGN, TWO_SITE_MODEL, TWO_SITE_PARAMS
         from jaxgrowth.inference.storage import load
 
@@ -185,7 +185,7 @@ class Plan:
         return Scenario(TWO_SITE_MODEL, design, {**TWO_SITE_PARAMS, **params})
 
     def _design(self, example: "Design | None", n_children: int | None) -> "Design":
-        from jaxgrowth.analyses.design import Design
+        from jaxgrowth.analyses.simulation.design import Design
 
         options = {k: v for k, v in self.options.items() if k not in ("fit", "params")}
         options |= {k: numbers(options[k], k) for k in ("ages", "start") if k in options}

@@ -47,7 +47,7 @@ def power(
     json: JsonFlag = False,
 ) -> None:
     """Find power by simulation, and the fewest children that reach a target."""
-    from jaxgrowth.analyses.power import power as find_power
+    from jaxgrowth.analyses.studies.power import power as find_power
     from jaxgrowth.analyses.velocity import METRICS
     from jaxgrowth.data.files.writing import check_table_output, write_table
     from jaxgrowth.models.lmm import LMM

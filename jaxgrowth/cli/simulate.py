@@ -27,7 +27,7 @@ def simulate(
     json: JsonFlag = False,
 ) -> None:
     """Simulate a cohort from a model or a saved fit. With neither, from the two-site example."""
-    from jaxgrowth.analyses.simulation import Simulator
+    from jaxgrowth.analyses.simulation.simulator import Simulator
     from jaxgrowth.data.files.writing import check_table_output, write_csv, write_table
 
     if output:

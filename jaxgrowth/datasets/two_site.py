@@ -5,8 +5,8 @@ from types import MappingProxyType
 
 import numpy as np
 
-from jaxgrowth.analyses.design import Design
-from jaxgrowth.analyses.simulation import simulate
+from jaxgrowth.analyses.simulation.design import Design
+from jaxgrowth.analyses.simulation.simulator import simulate
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.models.polynomial import PolynomialSDE
 

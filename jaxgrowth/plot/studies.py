@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from jaxgrowth.analyses.performance import MEASURES
+from jaxgrowth.analyses.studies.performance import MEASURES
 from jaxgrowth.errors import JaxgrowthError, require_choice
 from jaxgrowth.plot import style
 
 if TYPE_CHECKING:
-    from jaxgrowth.analyses.power import Power
-    from jaxgrowth.analyses.predictive import PredictiveCheck
-    from jaxgrowth.analyses.studies import Study
+    from jaxgrowth.analyses.simulation.predictive_check import PredictiveCheck
+    from jaxgrowth.analyses.studies.power import Power
+    from jaxgrowth.analyses.studies.study import Study
 
 _MAX_ROWS = 120
 

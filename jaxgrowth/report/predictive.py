@@ -1,6 +1,6 @@
 """The report's section on the predictive check."""
 
-from jaxgrowth.analyses.predictive import predictive_check
+from jaxgrowth.analyses.simulation.predictive_check import predictive_check
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.inference.estimate import Estimate
 from jaxgrowth.plot.studies import predictive_bands

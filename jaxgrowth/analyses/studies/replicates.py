@@ -2,28 +2,27 @@
 
 import sys
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxgrowth import progress as reporting
-from jaxgrowth.analyses.checkpoint import Checkpoint
-from jaxgrowth.analyses.fingerprint import fingerprint
-from jaxgrowth.analyses.methods import COLUMNS, Analysis, Answer, Batch, Method
-from jaxgrowth.analyses.simulation import Simulator
+from jaxgrowth.analyses.studies.checkpoint import Checkpoint
+from jaxgrowth.analyses.studies.fingerprint import fingerprint
+from jaxgrowth.analyses.studies.job import Job, Outcome, tabulate
+from jaxgrowth.analyses.studies.methods import COLUMNS, Answer
 from jaxgrowth.data.limits import require_within
 from jaxgrowth.engine import together
-from jaxgrowth.engine.runtime import n_cores, spread
+from jaxgrowth.engine.runtime import n_cores
 from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.result import normal_quantile
-from jaxgrowth.models.base import Model
 
 MAX_ANALYSES = 10_000_000
 _BATCH_VISITS = 2_000_000
@@ -31,49 +30,6 @@ _LEAST_BATCH = 16
 _SECONDS_BETWEEN_LINES = 60
 
 Progress = bool | Callable[[int, int], None]
-
-
-class Outcome(NamedTuple):
-    """One method's answer to one replicate, with the true value of each term."""
-
-    answer: Answer
-    truth: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """A scenario and its methods: all that a worker needs."""
-
-    simulator: Simulator
-    methods: Mapping[str, Analysis]
-    truth: Mapping[str, float]
-
-    def run(self, seed: int, level: float, indices: Sequence[int]) -> list[list[Outcome]]:
-        """By replicate, then by method."""
-        with reporting.listening(None):
-            cohorts, truths = zip(*spread(partial(self.simulator.draw, seed), indices))
-            batch = Batch(cohorts, level, self.simulator.device)
-            by_method = [
-                [self._beside_truth(method, *pair) for pair in zip(method.answers(batch), truths)]
-                for method in self.methods.values()
-            ]
-        return [list(outcomes) for outcomes in zip(*by_method)]
-
-    def _beside_truth(self, method: Analysis, answer: Answer, simulated: dict) -> Outcome:
-        labels = {}
-        if isinstance(method, Method):
-            labels = dict(method.terms) if isinstance(method.terms, Mapping) else {}
-            model = method.analysis
-            if isinstance(model, Model) and model.time_scale != self.simulator.model.time_scale:
-                simulated = {}  # the same label is then another quantity
-        known = simulated | dict(self.truth)
-        truth = [self.truth.get(t, known.get(labels.get(t, t), np.nan)) for t in answer.terms]
-        return Outcome(answer, np.array(truth, float))
-
-    def definition(self) -> Any:
-        """What decides its results, which the device does not."""
-        own = self.simulator
-        return [own.model, own.design, own.params, own.populations, self.methods, self.truth]
 
 
 class Runner:
@@ -150,7 +106,7 @@ class Runner:
                     self._keep(name, index, replicate)
                 meter.advance(len(indices))
         tables = [
-            _table(name, method, [self._done[name, k][m] for k in range(self.replicates)])
+            tabulate(name, method, [self._done[name, k][m] for k in range(self.replicates)])
             for name, job in jobs.items()
             for m, method in enumerate(job.methods)
         ]
@@ -227,24 +183,3 @@ def _restored(terms: list, values: list, failure: str, boundary: bool, truth: li
     table = np.array(values, float).reshape(len(terms), len(COLUMNS))
     answer = Answer(tuple(terms), table, str(failure), bool(boundary))
     return Outcome(answer, np.array(truth, float).reshape(len(terms)))
-
-
-def _table(scenario: str, method: str, outcomes: Sequence[Outcome]) -> pd.DataFrame:
-    """A failed replicate has an empty row for each term, so that no count can miss it."""
-    answers = [outcome.answer for outcome in outcomes]
-    every = list(dict.fromkeys(term for answer in answers for term in answer.terms)) or [""]
-    terms = [answer.terms or every for answer in answers]
-    blank = np.full((len(every), 1 + len(COLUMNS)), np.nan)
-    numbers = np.vstack([np.column_stack([t, a.values]) if a.terms else blank for a, t in outcomes])
-    owner = np.repeat(np.arange(len(answers)), list(map(len, terms)))
-    return pd.DataFrame(
-        {
-            "scenario": scenario,
-            "method": method,
-            "replicate": owner,
-            "term": [term for own in terms for term in own],
-            **dict(zip(["truth", *COLUMNS], numbers.T)),
-            "boundary": np.array([answer.boundary for answer in answers])[owner],
-            "failure": np.array([answer.failure for answer in answers], object)[owner],
-        }
-    )

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from jaxgrowth.analyses.methods import Method, read_answer
-from jaxgrowth.analyses.performance import failure_remarks
-from jaxgrowth.analyses.simulation import Simulator
-from jaxgrowth.analyses.studies import Simulated, study
+from jaxgrowth.analyses.simulation.simulator import Simulator
+from jaxgrowth.analyses.studies.methods import Method, read_answer
+from jaxgrowth.analyses.studies.performance import failure_remarks
+from jaxgrowth.analyses.studies.study import Simulated, study
 from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.inference.result import Fit
 from jaxgrowth.inference.summary import Summary

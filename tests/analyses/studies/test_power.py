@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import jaxgrowth as jg
-from jaxgrowth.analyses.power import Power
+from jaxgrowth.analyses.studies.power import Power
 
 ARM = "arm[T.treated]"
 

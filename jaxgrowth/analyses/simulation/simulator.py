@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.design import Design
-from jaxgrowth.analyses.outcomes import draw_outcomes
+from jaxgrowth.analyses.simulation.design import Design
+from jaxgrowth.analyses.simulation.outcomes import draw_outcomes
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.design import Design
-from jaxgrowth.analyses.simulation import Simulator
+from jaxgrowth.analyses.simulation.design import Design
+from jaxgrowth.analyses.simulation.simulator import Simulator
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.data.limits import MAX_LEVELS, require_within
 from jaxgrowth.engine.runtime import n_cores, spread

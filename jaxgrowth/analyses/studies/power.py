@@ -11,10 +11,11 @@ import pandas as pd
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtri
 
-from jaxgrowth.analyses.design import Design
-from jaxgrowth.analyses.performance import failure_remarks
-from jaxgrowth.analyses.replicates import Job, Progress, Runner
-from jaxgrowth.analyses.studies import Scenario, Simulated
+from jaxgrowth.analyses.simulation.design import Design
+from jaxgrowth.analyses.studies.job import Job
+from jaxgrowth.analyses.studies.performance import failure_remarks
+from jaxgrowth.analyses.studies.replicates import Progress, Runner
+from jaxgrowth.analyses.studies.study import Scenario, Simulated
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.limits import MAX_ROWS
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count, unknown

@@ -7,11 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from jaxgrowth.analyses.design import Design
-from jaxgrowth.analyses.methods import Analysis, Method, VelocityMethod
-from jaxgrowth.analyses.performance import MEASURES, failure_remarks, failures, performance
-from jaxgrowth.analyses.replicates import Job, Progress, Runner
-from jaxgrowth.analyses.simulation import Simulator
+from jaxgrowth.analyses.simulation.design import Design
+from jaxgrowth.analyses.simulation.simulator import Simulator
+from jaxgrowth.analyses.studies.job import Job
+from jaxgrowth.analyses.studies.methods import Analysis, Method, VelocityMethod
+from jaxgrowth.analyses.studies.performance import MEASURES, failure_remarks, failures, performance
+from jaxgrowth.analyses.studies.replicates import Progress, Runner
 from jaxgrowth.analyses.velocity import METRICS
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice

@@ -1,0 +1,1 @@
+"""Many simulated cohorts, each analysed: methods compared, power, and the bootstrap."""

@@ -1,0 +1,79 @@
+"""One scenario's replicates, each simulated and then analysed by every method."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth import progress as reporting
+from jaxgrowth.analyses.simulation.simulator import Simulator
+from jaxgrowth.analyses.studies.methods import COLUMNS, Analysis, Answer, Batch, Method
+from jaxgrowth.engine.runtime import spread
+from jaxgrowth.models.base import Model
+
+
+class Outcome(NamedTuple):
+    """One method's answer to one replicate, with the true value of each term."""
+
+    answer: Answer
+    truth: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A scenario and its methods: all that a worker needs."""
+
+    simulator: Simulator
+    methods: Mapping[str, Analysis]
+    truth: Mapping[str, float]
+
+    def run(self, seed: int, level: float, indices: Sequence[int]) -> list[list[Outcome]]:
+        """By replicate, then by method."""
+        with reporting.listening(None):
+            cohorts, truths = zip(*spread(partial(self.simulator.draw, seed), indices))
+            batch = Batch(cohorts, level, self.simulator.device)
+            by_method = [
+                [self._beside_truth(method, *pair) for pair in zip(method.answers(batch), truths)]
+                for method in self.methods.values()
+            ]
+        return [list(outcomes) for outcomes in zip(*by_method)]
+
+    def _beside_truth(self, method: Analysis, answer: Answer, simulated: dict) -> Outcome:
+        labels = {}
+        if isinstance(method, Method):
+            labels = dict(method.terms) if isinstance(method.terms, Mapping) else {}
+            model = method.analysis
+            if isinstance(model, Model) and model.time_scale != self.simulator.model.time_scale:
+                simulated = {}  # the same label is then another quantity
+        known = simulated | dict(self.truth)
+        truth = [self.truth.get(t, known.get(labels.get(t, t), np.nan)) for t in answer.terms]
+        return Outcome(answer, np.array(truth, float))
+
+    def definition(self) -> Any:
+        """What decides its results, which the device does not."""
+        own = self.simulator
+        return [own.model, own.design, own.params, own.populations, self.methods, self.truth]
+
+
+def tabulate(scenario: str, method: str, outcomes: Sequence[Outcome]) -> pd.DataFrame:
+    """A failed replicate has an empty row for each term, so that no count can miss it."""
+    answers = [outcome.answer for outcome in outcomes]
+    every = list(dict.fromkeys(term for answer in answers for term in answer.terms)) or [""]
+    terms = [answer.terms or every for answer in answers]
+    blank = np.full((len(every), 1 + len(COLUMNS)), np.nan)
+    numbers = np.vstack([np.column_stack([t, a.values]) if a.terms else blank for a, t in outcomes])
+    owner = np.repeat(np.arange(len(answers)), list(map(len, terms)))
+    return pd.DataFrame(
+        {
+            "scenario": scenario,
+            "method": method,
+            "replicate": owner,
+            "term": [term for own in terms for term in own],
+            **dict(zip(["truth", *COLUMNS], numbers.T)),
+            "boundary": np.array([answer.boundary for answer in answers])[owner],
+            "failure": np.array([answer.failure for answer in answers], object)[owner],
+        }
+    )
