@@ -16,6 +16,7 @@ from .analyses.studies.methods import Method as Method
 from .analyses.studies.methods import VelocityMethod as VelocityMethod
 from .analyses.studies.power import power as power
 from .analyses.studies.study import Scenario as Scenario
+from .analyses.studies.study import read_checkpoint as read_checkpoint
 from .analyses.studies.study import study as study
 from .analyses.velocity import fit_velocity as fit_velocity
 from .analyses.velocity import velocity as velocity

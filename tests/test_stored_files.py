@@ -37,8 +37,9 @@ def test_a_saved_result_gives_the_same_figures(version, name):
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
-def test_a_checkpoint_resumes_with_nothing_redone(version, tmp_path):
+def test_a_checkpoint_is_read_and_resumed(version, tmp_path):
     path = Path(shutil.copy(version / "study.checkpoint", tmp_path))
     expected = json.loads((version / "expected.json").read_text())["study"]
+    assert jg.read_checkpoint(path).replicates["estimate"].tolist() == expected
     assert small_study(path).replicates["estimate"].tolist() == expected
     assert path.read_bytes() == (version / "study.checkpoint").read_bytes()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,19 @@ class Outcome(NamedTuple):
     answer: Answer
     truth: np.ndarray
 
+    def compact(self) -> "Outcome":
+        """With one copy of each tuple of labels, which would otherwise outweigh the numbers."""
+        return self._replace(answer=self.answer._replace(terms=_first_copy(self.answer.terms)))
+
+
+@lru_cache(1024)
+def _first_copy(terms: tuple[str, ...]) -> tuple[str, ...]:
+    return terms
+
+
+Replicates = dict[int, list[Outcome]]
+"""One scenario's outcomes, by replicate and then by method."""
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -30,8 +43,7 @@ class Job:
     methods: Mapping[str, Analysis]
     truth: Mapping[str, float]
 
-    def run(self, seed: int, level: float, indices: Sequence[int]) -> list[list[Outcome]]:
-        """By replicate, then by method."""
+    def run(self, seed: int, level: float, indices: Sequence[int]) -> Replicates:
         with reporting.listening(None):
             cohorts, truths = zip(*spread(partial(self.simulator.draw, seed), indices))
             batch = Batch(cohorts, level, self.simulator.device)
@@ -39,7 +51,7 @@ class Job:
                 [self._beside_truth(method, *pair) for pair in zip(method.answers(batch), truths)]
                 for method in self.methods.values()
             ]
-        return [list(outcomes) for outcomes in zip(*by_method)]
+        return dict(zip(indices, map(list, zip(*by_method))))
 
     def _beside_truth(self, method: Analysis, answer: Answer, simulated: dict) -> Outcome:
         labels = {}
@@ -55,11 +67,25 @@ class Job:
     def definition(self) -> Any:
         """What decides its results, which the device does not."""
         own = self.simulator
-        return [own.model, own.design, own.params, own.populations, self.methods, self.truth]
+        values = [sorted(own.params.items()), sorted(self.truth.items())]
+        specs = [population.spec for population in own.populations[:1]]
+        draws = [(population.vector, population.floor) for population in own.populations]
+        return [own.model, own.design, values, specs, draws, self.methods]
 
 
-def tabulate(scenario: str, method: str, outcomes: Sequence[Outcome]) -> pd.DataFrame:
+def tabulate(done: Mapping[str, Replicates], methods: Sequence[str]) -> pd.DataFrame:
+    """A row for each scenario, method, replicate and term."""
+    tables = [
+        _table(scenario, method, {k: replicates[k][m] for k in sorted(replicates)})
+        for scenario, replicates in done.items()
+        for m, method in enumerate(methods)
+    ]
+    return pd.concat(tables, ignore_index=True)
+
+
+def _table(scenario: str, method: str, by_replicate: Mapping[int, Outcome]) -> pd.DataFrame:
     """A failed replicate has an empty row for each term, so that no count can miss it."""
+    outcomes = by_replicate.values()
     answers = [outcome.answer for outcome in outcomes]
     every = list(dict.fromkeys(term for answer in answers for term in answer.terms)) or [""]
     terms = [answer.terms or every for answer in answers]
@@ -70,7 +96,7 @@ def tabulate(scenario: str, method: str, outcomes: Sequence[Outcome]) -> pd.Data
         {
             "scenario": scenario,
             "method": method,
-            "replicate": owner,
+            "replicate": np.array(list(by_replicate))[owner],
             "term": [term for own in terms for term in own],
             **dict(zip(["truth", *COLUMNS], numbers.T)),
             "boundary": np.array([answer.boundary for answer in answers])[owner],

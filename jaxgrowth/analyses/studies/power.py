@@ -1,8 +1,9 @@
 """Power by simulation, over sample size, visit frequency and effect size."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -41,6 +42,12 @@ class _Point(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.n_children} children, {self.visits} visits, effect {self.effect!r}"
+
+    @classmethod
+    def named(cls, name: str) -> "_Point":
+        if not (found := re.fullmatch(r"(\d+) children, (\d+) visits, effect ([-+.e\d]+)", name)):
+            raise KeyError(name)
+        return cls(int(found[2]), float(found[3]), int(found[1]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -223,14 +230,17 @@ def power(
     if len(base.simulator.populations) > 1 and term not in own:
         truth[term] = base.simulator.mean_value(term)
 
-    def job(point: _Point) -> Job:
+    def job(name: str) -> Job:
+        point = _Point.named(name)
         spaced = plan if visits is None else plan.with_visits(point.visits)
         values = own if effects is None else own | {term: point.effect}
         sized = replace(spaced, n_children=point.n_children)
         return replace(base, simulator=replace(base.simulator, design=sized, params=values))
 
     runner = Runner(
-        lambda: [base.definition(), term, visits is None, effects is None],
+        cache(job),
+        [base.definition(), term, visits is None, effects is None],
+        list(base.methods),
         replicates=replicates,
         seed=seed,
         level=1 - alpha,
@@ -242,9 +252,8 @@ def power(
 
     def at(points: Sequence[_Point]) -> Power:
         named = {str(point): point for point in sorted(points)}
-        jobs = {name: job(point) for name, point in named.items()}
-        _require_test(next(iter(jobs.values())), seed, test or term)
-        return Power(_tested(runner.run(jobs), named, test or term), term, alpha, target)
+        _require_test(job(next(iter(named))), seed, test or term)
+        return Power(_tested(runner.run(list(named)), named, test or term), term, alpha, target)
 
     grid = product(
         _listed("visits", visits, round(plan.planned_visits / plan.n_children)),
@@ -252,6 +261,9 @@ def power(
         _listed("n_children", n_children, plan.n_children),
     )
     points = [_Point(*values) for values in grid]
+    for point in points:
+        require_count("n_children", point.n_children)
+        require_count("The number of visits", point.visits, 1 if visits is None else 2)
     result = at(points)
     for _ in range(_SEARCH_ROUNDS if n_children is None else 0):
         if not (more := _further_points(result, max_children) - set(points)):

@@ -2,21 +2,20 @@
 
 import sys
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from jaxgrowth import progress as reporting
+from jaxgrowth.analyses.studies import witnesses
 from jaxgrowth.analyses.studies.checkpoint import Checkpoint
 from jaxgrowth.analyses.studies.fingerprint import fingerprint
-from jaxgrowth.analyses.studies.job import Job, Outcome, tabulate
-from jaxgrowth.analyses.studies.methods import COLUMNS, Answer
+from jaxgrowth.analyses.studies.job import Job, Replicates, tabulate
 from jaxgrowth.data.limits import require_within
 from jaxgrowth.engine import together
 from jaxgrowth.engine.runtime import n_cores
@@ -33,11 +32,17 @@ Progress = bool | Callable[[int, int], None]
 
 
 class Runner:
-    """Each replicate of each named job is run once, however often it is asked for."""
+    """Each replicate of each named job is run once, however often it is asked for.
+
+    `job_named` raises KeyError for a name that is no part of the study. `definition` holds the
+    study's declared inputs. The rest are the options of `study`.
+    """
 
     def __init__(
         self,
-        definition: Callable[[], Any],
+        job_named: Callable[[str], Job],
+        definition: Any,
+        methods: Sequence[str],
         *,
         replicates: int,
         seed: int,
@@ -53,64 +58,103 @@ class Runner:
         normal_quantile(level)
         if not (client is None or hasattr(client, "scheduler_info")):
             raise JaxgrowthError(f"client is a dask.distributed Client, not {client!r}.")
-        self.replicates, self.seed, self.level = replicates, seed, level
+        self.replicates, self.seed, self.level = replicates, int(seed), float(level)
         self.client, self.batch_size, self.progress = client, batch_size, progress
-        self._definition, self._path = definition, checkpoint
-        self._done: dict[tuple[str, int], list[Outcome]] = {}
-        self._terms: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._job, self._definition, self._methods = job_named, definition, list(methods)
+        self._path = checkpoint
+        self._checkpoint: Checkpoint | None = None
+        self._done: dict[str, Replicates] = {}
+
+    def run(self, names: Sequence[str]) -> pd.DataFrame:
+        """A row for each of the named jobs, and each method, replicate and term."""
+        analyses = self.replicates * len(names) * len(self._methods)
+        require_within(analyses, MAX_ANALYSES, "The study", "analyses", "Split it, by scenario.")
+        for name in names:
+            self._job(name).simulator.draw(self.seed, 0)  # a mistake in the last shows at once
+        every = range(self.replicates)
+        with reporting.spinner(self.progress is True):
+            if self._path is not None and self._checkpoint is None:
+                self._resume(self._path)
+            waiting = {n: [k for k in every if k not in self._done.get(n, ())] for n in names}
+            count = sum(map(len, waiting.values()))
+            if count and self._checkpoint and not self._checkpoint.is_current:
+                # A changed default may move only a few replicates, so none is taken on trust.
+                self._require_stored({name: sorted(done) for name, done in self._done.items()})
+                self._checkpoint.migrate(self._header)
+            meter = _Meter(len(names) * self.replicates, count, self.progress)
+            meter.advance(0)
+            with closing(self._results(waiting)) as results:
+                for name, batch in results:
+                    self._keep(name, batch)
+                    meter.advance(len(batch))
+        return tabulate({n: {k: self._done[n][k] for k in every} for n in names}, self._methods)
 
     @cached_property
-    def _checkpoint(self) -> Checkpoint | None:
-        if self._path is None:
-            return None
-        checkpoint = Checkpoint(
-            self._path, fingerprint([self._definition(), self.seed, self.level])
-        )
-        for record in checkpoint.read():
+    def _header(self) -> dict[str, Any]:
+        study = fingerprint([self._definition, self.seed, self.level])
+        return {"study": study, "methods": self._methods, "seed": self.seed, "level": self.level}
+
+    def _resume(self, path: PathLike) -> None:
+        checkpoint = self._checkpoint = Checkpoint.open_or_begin(path, self._header)
+        if checkpoint.is_current and checkpoint.header.get("study") != self._header["study"]:
+            raise self._refusal("its scenarios, methods or seed differ")
+        self._done = checkpoint.read()
+        for name in self._done:
             try:
-                name, index, rows = record
-                self._keep(name, index, [_restored(*row) for row in rows])
-            except (TypeError, ValueError):
-                raise JaxgrowthError(f"{checkpoint.path} holds a line that is no result.") from None
-        return checkpoint
+                self._job(name)
+            except KeyError:
+                raise self._refusal(f"it has the scenario {name!r}") from None
+        self._require_stored({name: witnesses.choose(done) for name, done in self._done.items()})
 
-    def _keep(self, name: str, index: int, outcomes: list[Outcome]) -> None:
-        """With one copy of each tuple of labels, which would otherwise outweigh the numbers."""
-        self._done[name, index] = [
-            Outcome(
-                answer._replace(terms=self._terms.setdefault(answer.terms, answer.terms)), truth
+    def _require_stored(self, wanted: Mapping[str, Sequence[int]]) -> None:
+        if change := self._first_change(self._done, wanted):
+            raise self._refusal(
+                f"{change} now gives another result. A function, a value that it reads or one of "
+                "jaxgrowth's defaults has changed"
             )
-            for answer, truth in outcomes
-        ]
 
-    def run(self, jobs: Mapping[str, Job]) -> pd.DataFrame:
-        """A row for each job, method, replicate and term."""
-        analyses = self.replicates * sum(len(job.methods) for job in jobs.values())
-        require_within(analyses, MAX_ANALYSES, "The study", "analyses", "Split it, by scenario.")
-        for job in jobs.values():
-            job.simulator.draw(self.seed, 0)  # a mistake in the last scenario shows at once
-        checkpoint, batches = self._checkpoint, []
-        for name, job in jobs.items():
-            waiting = [k for k in range(self.replicates) if (name, k) not in self._done]
-            size = self.batch_size or self._default_batch(job)
-            batches += [(name, waiting[k : k + size]) for k in range(0, len(waiting), size)]
-        meter = _Meter(len(jobs) * self.replicates, sum(len(b[1]) for b in batches), self.progress)
-        results = self._here(jobs, batches) if self.client is None else self._away(jobs, batches)
-        with reporting.spinner(self.progress is True), closing(results):
-            meter.advance(0)
-            for (name, indices), outcomes in results:
-                if checkpoint:
-                    rows = ([_stored(one) for one in replicate] for replicate in outcomes)
-                    checkpoint.add([name, *pair] for pair in zip(indices, rows))
-                for index, replicate in zip(indices, outcomes):
-                    self._keep(name, index, replicate)
-                meter.advance(len(indices))
-        tables = [
-            tabulate(name, method, [self._done[name, k][m] for k in range(self.replicates)])
-            for name, job in jobs.items()
-            for m, method in enumerate(job.methods)
-        ]
-        return pd.concat(tables, ignore_index=True)
+    def _refusal(self, why: str) -> JaxgrowthError:
+        return JaxgrowthError(
+            f"{self._path} is the checkpoint of a different study: {why}. It was left alone, and "
+            "jaxgrowth.read_checkpoint gives its results. Give another path, or remove the file."
+        )
+
+    def _first_change(
+        self, known: Mapping[str, Replicates], wanted: Mapping[str, Sequence[int]]
+    ) -> str:
+        """Work the `wanted` replicates out again, and name one that is not as `known`, if any."""
+        reporting.report("Checking the checkpoint")
+        with closing(self._results(wanted)) as results:
+            for name, batch in results:
+                for index, outcomes in batch.items():
+                    if len(known[name][index]) != len(outcomes):
+                        return f"replicate {index} of {name!r}, with another number of methods,"
+                    for method, *pair in zip(self._methods, known[name][index], outcomes):
+                        if not witnesses.agree(*pair):
+                            return f"replicate {index} of {name!r}, by the method {method!r},"
+        return ""
+
+    def _keep(self, name: str, batch: Replicates) -> None:
+        if self._checkpoint:
+            # Better to learn now than after a kill that the study could never be resumed.
+            first = {} if self._done else {name: [min(batch)]}
+            if first and (change := self._first_change({name: batch}, first)):
+                raise JaxgrowthError(
+                    f"A checkpoint needs results that repeat, but {change} changes each time. "
+                    "Seed any random numbers from the cohort, as in "
+                    "np.random.default_rng(cohort.values.view('uint64'))."
+                )
+            self._checkpoint.add(name, batch.items())
+        compact = {k: [outcome.compact() for outcome in row] for k, row in batch.items()}
+        self._done.setdefault(name, {}).update(compact)
+
+    def _results(self, wanted: Mapping[str, Sequence[int]]) -> Generator:
+        """A job's name and some of its replicates, for each batch as it is finished."""
+        jobs, batches = {name: self._job(name) for name in wanted}, []
+        for name, indices in wanted.items():
+            size = self.batch_size or self._default_batch(jobs[name])
+            batches += [(name, indices[k : k + size]) for k in range(0, len(indices), size)]
+        return self._here(jobs, batches) if self.client is None else self._away(jobs, batches)
 
     def _default_batch(self, job: Job) -> int:
         wanted = _LEAST_BATCH if self.client else max(_LEAST_BATCH, 4 * n_cores())
@@ -118,7 +162,7 @@ class Runner:
         return max(min(wanted, _BATCH_VISITS // job.simulator.design.planned_visits), 1)
 
     def _here(self, jobs: Mapping[str, Job], batches: list) -> Generator:
-        return ((batch, jobs[batch[0]].run(self.seed, self.level, batch[1])) for batch in batches)
+        return ((name, jobs[name].run(self.seed, self.level, indices)) for name, indices in batches)
 
     def _away(self, jobs: Mapping[str, Job], batches: list) -> Generator:
         from distributed import as_completed
@@ -127,7 +171,7 @@ class Runner:
         submit = partial(self.client.submit, pure=False)
         sent = {name: submit(_Parcel(jobs[name]).open) for name in dict(batches)}
         futures = {
-            submit(Job.run, sent[name], self.seed, self.level, indices): (name, indices)
+            submit(Job.run, sent[name], self.seed, self.level, indices): name
             for name, indices in batches
         }
         try:
@@ -172,14 +216,3 @@ class _Meter:
             self.written = now
             if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
                 print(message, file=sys.stderr, flush=True)
-
-
-def _stored(outcome: Outcome) -> list[Any]:
-    answer, truth = outcome
-    return [answer.terms, answer.values.tolist(), answer.failure, answer.boundary, truth.tolist()]
-
-
-def _restored(terms: list, values: list, failure: str, boundary: bool, truth: list) -> Outcome:
-    table = np.array(values, float).reshape(len(terms), len(COLUMNS))
-    answer = Answer(tuple(terms), table, str(failure), bool(boundary))
-    return Outcome(answer, np.array(truth, float).reshape(len(terms)))

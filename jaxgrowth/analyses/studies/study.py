@@ -9,7 +9,8 @@ import pandas as pd
 
 from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.analyses.simulation.simulator import Simulator
-from jaxgrowth.analyses.studies.job import Job
+from jaxgrowth.analyses.studies.checkpoint import Checkpoint
+from jaxgrowth.analyses.studies.job import Job, tabulate
 from jaxgrowth.analyses.studies.methods import Analysis, Method, VelocityMethod
 from jaxgrowth.analyses.studies.performance import MEASURES, failure_remarks, failures, performance
 from jaxgrowth.analyses.studies.replicates import Progress, Runner
@@ -130,7 +131,7 @@ class Study(Simulated):
     replicates: pd.DataFrame
     """A row for each scenario, method, replicate and term, with the `failure` if there was one."""
     level: float
-    seed: int
+    seed: int | None
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -139,14 +140,15 @@ class Study(Simulated):
 
     def summary(self) -> Summary:
         """Text in a terminal, and a table in a notebook."""
-        table, count = self.table, self.replicates["replicate"].max() + 1
+        table, count = self.table, self.replicates["replicate"].nunique()
         shown = table[["failed", "truth"]].copy()
         for name in MEASURES:
             shown[name] = list(map(_with_error, table[name], table[f"{name}_mcse"]))
         shown = shown.drop(columns=[k for k in ["truth", *MEASURES] if table[k].isna().all()])
         constant = [key for key in ("scenario", "method") if len(table.index.unique(key)) == 1]
+        seed = "" if self.seed is None else f" from seed {self.seed}"
         lines = [
-            f"{count:,} replicates from seed {self.seed}; {100 * self.level:g}% intervals, and "
+            f"{count:,} replicates{seed}; {100 * self.level:g}% intervals, and "
             f"tests at {100 * (1 - self.level):g}%. Monte Carlo errors are in brackets."
         ]
         remarks = failure_remarks(self.replicates)
@@ -186,8 +188,11 @@ def study(
     more `replicates` if wished. `client` is a dask.distributed Client. Neither these nor
     `batch_size` change any result. `progress` may be a function of `(done, total)`.
     """
+    jobs = {name: scenario.job(methods, device) for name, scenario in _scenarios(scenarios).items()}
     runner = Runner(
-        lambda: {name: job.definition() for name, job in jobs.items()},
+        jobs.__getitem__,
+        {name: job.definition() for name, job in jobs.items()},
+        list(next(iter(jobs.values())).methods),
         replicates=replicates,
         seed=seed,
         level=level,
@@ -196,5 +201,21 @@ def study(
         batch_size=batch_size,
         progress=progress,
     )
-    jobs = {name: scenario.job(methods, device) for name, scenario in _scenarios(scenarios).items()}
-    return Study(runner.run(jobs), level, seed)
+    return Study(runner.run(list(jobs)), level, seed)
+
+
+def read_checkpoint(path: PathLike, *, level: float = 0.95) -> Study:
+    """Every replicate in the checkpoint at `path`, of a finished or unfinished study.
+
+    Nothing is simulated, so it reads a file that can no longer be resumed. A file of format
+    version 1 does not name its methods, which are numbered, nor the `level` of its intervals.
+    """
+    checkpoint = Checkpoint(path)
+    header, done = checkpoint.header, checkpoint.read()
+    counts = {len(outcomes) for replicates in done.values() for outcomes in replicates.values()}
+    if not counts:
+        raise JaxgrowthError(f"{checkpoint.path} holds no replicate yet.")
+    methods = header.get("methods") or [f"method {k + 1}" for k in range(max(counts))]
+    if counts != {len(methods)}:
+        raise JaxgrowthError(f"{checkpoint.path} is damaged: its replicates' methods differ.")
+    return Study(tabulate(done, methods), header.get("level", level), header.get("seed"))

@@ -1,16 +1,22 @@
 """Checkpoints and clusters change no result."""
 
+import hashlib
 import os
 import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import jaxgrowth as jg
+from jaxgrowth.analyses.studies import checkpoint
+from jaxgrowth.analyses.studies.fingerprint import fingerprint
 
 SCRIPT = """
 import os, signal, sys
@@ -86,6 +92,125 @@ def test_another_studys_checkpoint_is_refused_and_left_alone(trial, tmp_path):
             jg.study(**same | change, replicates=2)
     jg.study(**same | {"methods": shifted(1)}, replicates=2)
     assert same["checkpoint"].read_bytes() == saved
+
+
+def test_what_a_function_reads_is_part_of_the_study(trial, tmp_path):
+    def run(weight):
+        drawn = {"kg": lambda rng, n: weight.rvs(n, random_state=rng)}
+        scenario = trial[0], replace(trial[1], covariates=drawn), trial[2]
+        mean = {"mean": lambda cohort: cohort.visits["kg"].mean()}
+        return jg.study(scenario, mean, replicates=3, checkpoint=tmp_path / "saved")
+
+    assert_same(run(stats.norm(3.2, 0.5)), run(stats.norm(3.2, 0.5)))
+    with pytest.raises(jg.JaxgrowthError, match=r"different study: replicate 0 .* 'mean'"):
+        run(stats.norm(2.5, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda z: float(z > 0.5), lambda z: float(z > 0.8)),
+        (lambda z: z / int(z < 0.5), lambda z: z),
+    ],
+    ids=["a yes or no", "a failure mended"],
+)
+def test_a_change_that_few_replicates_show_is_found(trial, tmp_path, before, after):
+    def run(rule, **options):
+        method = {"m": lambda cohort: rule(float(cohort.values[0]))}
+        return jg.study(trial, method, replicates=60, **options)
+
+    old = run(before, checkpoint=tmp_path / "saved").replicates["estimate"]
+    same = old == run(after).replicates["estimate"]
+    assert same[0] and 0.85 < same.mean() < 1
+    with pytest.raises(jg.JaxgrowthError, match="different study"):
+        run(after, checkpoint=tmp_path / "saved")
+
+
+def test_resuming_works_out_one_stored_replicate_again(trial, tmp_path):
+    seen = []
+    options = {"methods": lambda cohort: seen.append(1) or cohort.values.mean()}
+    jg.study(trial, replicates=8, checkpoint=tmp_path / "saved", **options)
+    seen.clear()
+    jg.study(trial, replicates=10, checkpoint=tmp_path / "saved", **options)
+    assert len(seen) == 1 + 2
+
+
+def test_every_stored_point_of_a_power_curve_is_checked(trial, tmp_path):
+    def run(se, n_children):
+        options = {"n_children": n_children, "replicates": 2, "checkpoint": tmp_path / "saved"}
+        method = lambda cohort: {"Intercept": (cohort.values.mean(), se)}  # noqa: E731
+        return jg.power(*trial, term="Intercept", method=method, **options)
+
+    run(0.5, 20)
+    assert len(run(0.5, [20, 30]).table) == 2
+    with pytest.raises(jg.JaxgrowthError, match="different study"):
+        run(0.6, 40)
+
+
+def test_a_method_that_never_repeats_is_refused_at_once(trial, tmp_path):
+    def unseeded(cohort):
+        return np.random.default_rng().normal()
+
+    def seeded(cohort):
+        return np.random.default_rng(cohort.values.view("uint64")).normal()
+
+    with pytest.raises(jg.JaxgrowthError, match="needs results that repeat"):
+        jg.study(trial, {"m": unseeded}, checkpoint=tmp_path / "saved")
+    for count in (2, 3):
+        jg.study(trial, {"m": seeded}, replicates=count, checkpoint=tmp_path / "saved")
+    assert len(jg.read_checkpoint(tmp_path / "saved").replicates) == 3
+
+
+def as_version_1(path):
+    header = {"kind": "jaxgrowth checkpoint", "version": 1, "study": "of bytecode"}
+    path.write_bytes(checkpoint._line(header) + path.read_bytes().partition(b"\n")[2])
+    return path.read_bytes()
+
+
+def test_version_1_is_added_to_only_if_every_replicate_is_as_todays(trial, tmp_path):
+    path, odd = tmp_path / "saved", jg.simulate(*trial, replicate=3).values[0]
+    today = {"m": lambda cohort: cohort.values[0]}
+    earlier = {"m": lambda cohort: cohort.values[0] + (cohort.values[0] == odd)}
+    stored = jg.study(trial, earlier, replicates=5, checkpoint=path)
+    saved = as_version_1(path)
+    for scenarios, methods, options in [
+        (trial, today, {"replicates": 6}),
+        (trial, earlier, {"replicates": 5, "seed": 1}),
+        (trial, earlier | {"more": trial[0]}, {"replicates": 5}),
+        ({"other": trial}, earlier, {"replicates": 5}),
+    ]:
+        with pytest.raises(jg.JaxgrowthError, match=r"different study.*read_checkpoint"):
+            jg.study(scenarios, methods, checkpoint=path, **options)
+    assert path.read_bytes() == saved
+    read = jg.read_checkpoint(path)
+    assert read.replicates.equals(stored.replicates.assign(method="method 1"))
+    assert "5 replicates;" in str(read)
+
+    longer = jg.study(trial, earlier, replicates=7, checkpoint=path)
+    assert_same(longer, jg.study(trial, earlier, replicates=7))
+    assert_same(longer, jg.read_checkpoint(path))
+    assert checkpoint.Checkpoint(path).header["version"] == 2
+
+
+def test_a_checkpoint_is_read_with_its_gaps_names_and_level(trial, tmp_path):
+    path = tmp_path / "saved"
+    whole = jg.study(trial, replicates=3, level=0.8, seed=4, checkpoint=path).replicates
+    lines = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(b"".join([lines[0], lines[3], lines[1]]))
+    read = jg.read_checkpoint(path)
+    assert read.replicates.equals(whole[whole["replicate"] != 1].reset_index(drop=True))
+    assert (read.level, read.seed) == (0.8, 4)
+
+
+def test_the_fingerprint_is_of_plain_values_alone():
+    @dataclass
+    class Plan:
+        size: Any
+        rule: Any
+
+    text = b'{"Plan": {"size": [["n", [1, 0.3]]], "rule": {}}}'
+    for size, rule in [((1, 0.3), len), (np.array([1, 0.1 + 0.2]), lambda: 0)]:
+        assert fingerprint(Plan({"n": size}, rule)) == hashlib.sha256(text).hexdigest()
 
 
 def test_a_file_that_is_no_checkpoint_is_left_alone(trial, tmp_path):
