@@ -29,7 +29,7 @@ def _option(kind: Any, text: str, *flags: str) -> Any:
 
 _OPTIONS = {
     "model": _option(str, "sde (polynomial drift; the default) | ou | lmm."),
-    "degree": _option(int, "Of the polynomial in age. The default is 3, or what the visits allow."),
+    "degree": _option(int, "Of the polynomial in age. The default is 3, or what the ages allow."),
     "covariates": _option(
         list[str],
         "PARAMETER=FORMULA, as in a1=site. A formula alone acts on the level. Repeatable.",
@@ -62,13 +62,15 @@ class ModelChoice:
         require_choice("model", kind, KINDS)
         if kind == "lmm":
             if "fixed" not in options:
-                options["fixed"] = polynomial_formula(options.pop("degree", default_degree(cohort)))
+                options["fixed"] = polynomial_formula(
+                    options.pop("degree", default_degree(kind, cohort))
+                )
             random = " + ".join(options.get("random", ["1 + t"]))
             options["random"] = None if random.lower() == "none" else random
         else:
             options = _sde_options(options, level="beta" if kind == "ou" else "a2")
             if kind == "sde":
-                options.setdefault("degree", default_degree(cohort))
+                options.setdefault("degree", default_degree(kind, cohort))
         if foreign := options.keys() - {field.name for field in fields(KINDS[kind])}:
             flag = min(foreign).replace("_", "-")
             raise ModelError(f"--{flag} does not go with --model {kind} and the other options.")

@@ -30,8 +30,9 @@ def newton_step(objective: Objective, point: Point, curvature: np.ndarray) -> np
     """Its product with the gradient, the *gain*, is its squared length in standard errors."""
     nonlinear = ~objective.linear[objective.chart.elements]
     curvature = curvature + np.diag(DAMPING * nonlinear / objective.leeway(point.x) ** 2)
-    size = np.sqrt(np.diag(curvature))
-    return np.linalg.solve(curvature / np.outer(size, size), point.gradient / size) / size
+    size, free = np.sqrt(np.diag(curvature)), np.arange(len(curvature)) != objective.held
+    scaled = np.where(np.outer(free, free), curvature / np.outer(size, size), np.diag(~free))
+    return np.linalg.solve(scaled, free * point.gradient / size) / size
 
 
 def _line_search(objective: Objective, point: Point, step: np.ndarray) -> Point | None:

@@ -8,6 +8,7 @@ from jaxgrowth.inference.identifiability import check_design, check_variances
 from jaxgrowth.inference.objective import Objective, Point
 from jaxgrowth.inference.optimiser import approach, begin, finish, ladder
 from jaxgrowth.inference.pilot import Pilot, run_pilot
+from jaxgrowth.inference.rate_profile import follow_rate
 from jaxgrowth.inference.result import Fit
 from jaxgrowth.inference.uncertainty import conclude
 from jaxgrowth.models.base import Model
@@ -16,6 +17,7 @@ from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Bound, bind, check_arguments
 from jaxgrowth.progress import report
 
+MAX_RESTARTS = 3
 NO_ERROR = (
     "These visits cannot tell measurement error from the child's own changes, so it is left out. "
     "If there is any, children revert more slowly than this fit says."
@@ -83,4 +85,9 @@ def _maximise(
         objective = replace(objective, reml=True)
         point = objective.at(point.x, point.evaluation.effort, point)
     rungs = ladder(objective.marginal.layout.n_nonlinear, integration)[1:]
-    return conclude(objective, finish(objective, point, curvature, rungs), integration)
+    optimum = finish(objective, point, curvature, rungs)
+    ridge, higher = follow_rate(objective, optimum)
+    for _ in range(MAX_RESTARTS):
+        if higher and not (again := finish(objective, *approach(objective, higher), rungs)).failure:
+            optimum, (ridge, higher) = again, follow_rate(objective, again)
+    return conclude(objective, optimum, integration, ridge)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxgrowth.engine.marginal import Effort, Evaluation, Marginal
 from jaxgrowth.engine.restricted import restriction
 from jaxgrowth.engine.tabulated import Tabulated, can_tabulate
-from jaxgrowth.inference.chart import Chart, make_chart, starting_vector
+from jaxgrowth.inference.chart import Chart, RateChart, make_chart, starting_vector
 from jaxgrowth.models.base import Guess
 from jaxgrowth.models.parameters import Parameterisation, jacobian
 from jaxgrowth.models.specification import Bound
@@ -24,6 +24,8 @@ ANCHOR = 50.0  # in a coordinate's scale
 # Few children may be seen near the cohort's entry, so the start's anchors count as about one more.
 START_ANCHOR = 2.0  # for its mean and its correlations
 START_SD_ANCHOR = 1.0  # for the logarithm of its SD
+# With few children, paths that explode can mimic a random slope.
+EXPLOSION_ANCHOR = 0.5  # for the rate's coordinate, past zero
 
 
 class Point(NamedTuple):
@@ -63,6 +65,8 @@ class Objective:
     guess: Guess
     chart: Chart
     reml: bool = False
+    held: int | None = None
+    """A coordinate that steps leave where it is."""
 
     @classmethod
     def build(
@@ -146,11 +150,22 @@ class Objective:
         for k in self.chart.polar[-1:]:
             sd = np.hypot(x[k], self.chart.scale[k] / 10)
             away[k], slope[k] = np.log(sd / self.chart.scale[k]), x[k] / sd**2
+        if isinstance(self.chart, RateChart):
+            k, side = self.chart.rate, np.sign(self._anchor[1][self.chart.rate])
+            if x[k] * side < 0:
+                away[k] += x[k] * ANCHOR / EXPLOSION_ANCHOR
+                slope[k] += ANCHOR / EXPLOSION_ANCHOR
         return away, slope
 
     def leeway(self, x: np.ndarray) -> np.ndarray:
         """The chart's scale, widened where `x` has shown the guess to be far out."""
         return np.hypot(self.chart.scale, x - self._anchor[1])
+
+    def penalty(self, x: np.ndarray) -> float:
+        """What the anchors take from the log-likelihood."""
+        centre, _, weight = self._anchor
+        moved = self.chart.vector(x) - centre
+        return float(moved @ self._start_anchor @ moved + weight @ self._away(x)[0] ** 2) / 2
 
     def at(self, x: np.ndarray, effort: Effort, near: Point | None) -> Point:
         with np.errstate(all="ignore"):
@@ -164,7 +179,7 @@ class Objective:
             centre, _, weight = self._anchor
             pull = self._start_anchor @ (vector - centre)
             away, away_slope = self._away(x)
-            value = loglik - (pull @ (vector - centre) + weight @ away**2) / 2
+            value = loglik - self.penalty(x)
             change = jacobian(self.chart.vector, x)
             gradient = (slope - pull) @ change - weight * away * away_slope
         return Point(x, value, gradient, loglik, slope - pull, change, evaluation)

@@ -31,6 +31,10 @@ class Optimum(NamedTuple):
     unsettled: float = 0.0
     """How far the log-likelihood moved between the two finest rules, if that was not negligible."""
 
+    @property
+    def effort(self) -> Effort:
+        return self.point.evaluation.effort
+
 
 def ladder(dimensions: int, integration: str) -> list[Effort]:
     """A rough rule to get near, a fine one for the Hessian, and finer ones that check it."""

@@ -164,6 +164,7 @@ def _limit(fit: Fit, objective: Objective, quantity: _Quantity, side: int, reach
     if abs(end - estimate) < 1e-9 * quantity.step:
         return end
     settings = {field.name: getattr(objective, field.name) for field in fields(objective)}
+    top = fit.loglik - objective.penalty(objective.chart.coordinates(fit.vector))
     vectors, profile = {estimate: fit.vector}, [(0.0, estimate)]
 
     @cache
@@ -178,7 +179,7 @@ def _limit(fit: Fit, objective: Objective, quantity: _Quantity, side: int, reach
         optimum = maximise(pulled, start, fit.integration)
         if optimum.failure:
             raise _Lost(optimum.failure)
-        fall = fit.loglik - optimum.point.loglik
+        fall = top - (optimum.point.loglik - objective.penalty(optimum.point.x))
         if fall < -0.1:
             raise JaxgrowthError(
                 f"The profile rises {-fall:.2f} above the fit, which is therefore only a local "

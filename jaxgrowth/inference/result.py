@@ -11,10 +11,10 @@ import pandas as pd
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference import children, entry
+from jaxgrowth.inference.ridge import Ridge
 from jaxgrowth.inference.sample import FromSample
 from jaxgrowth.inference.summary import Summary, summarise
 from jaxgrowth.models.parameters import jacobian
-from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Population
 
 
@@ -42,6 +42,8 @@ class Fit(FromSample):
     integration: str
     nodes: int
     reml: bool
+    ridge: np.ndarray | None = None
+    """The rate's profile, if it is weakly identified: see `Ridge`."""
 
     @property
     def converged(self) -> bool:
@@ -94,12 +96,14 @@ class Fit(FromSample):
         labels = self.spec.parameters.index
         return pd.DataFrame(self._covariance(sandwich), labels, labels)
 
-    def _covariance(self, sandwich: bool) -> np.ndarray:
+    def _vector_covariance(self, sandwich: bool) -> np.ndarray:
         covariance = self.vector_covariance
-        if sandwich:
-            covariance = covariance @ self.score_outer @ covariance
-            covariance = covariance if self.n_children > 1 else covariance * np.nan
-        return self._jacobian @ covariance @ self._jacobian.T
+        if not sandwich:
+            return covariance
+        return covariance @ self.score_outer @ covariance * (1 if self.n_children > 1 else np.nan)
+
+    def _covariance(self, sandwich: bool) -> np.ndarray:
+        return self._jacobian @ self._vector_covariance(sandwich) @ self._jacobian.T
 
     @cached_property
     def _jacobian(self) -> np.ndarray:
@@ -111,11 +115,15 @@ class Fit(FromSample):
         return change
 
     def intervals(self, level: float = 0.95, *, sandwich: bool = False) -> pd.DataFrame:
-        """Wald intervals, on scales that keep SDs positive and correlations within ±1."""
+        """The columns `lower` and `upper` of `table`."""
         return self.table(level, sandwich=sandwich)[["lower", "upper"]]
 
     def table(self, level: float = 0.95, *, sandwich: bool = False) -> pd.DataFrame:
-        """`estimate, se, lower, upper, p` by parameter."""
+        """`estimate, se, lower, upper, p` by parameter.
+
+        Intervals are Wald's, on scales that keep SDs positive and correlations within ±1. Where the
+        rate is weakly identified, intervals and p-values follow its profile likelihood instead.
+        """
         params, se = self.params, (self.sandwich_se if sandwich else self.se).to_numpy()
         estimate, kinds = params.to_numpy(), self.spec.parameters.kinds
         reach = np.array([[-1], [1]]) * normal_quantile(level) * se
@@ -131,20 +139,58 @@ class Fit(FromSample):
                     spread = se[at := params.index.get_loc(term.label)] / abs(self._jacobian[at, k])
                     ends = self.vector[k] + np.array([-1, 1]) * normal_quantile(level) * spread
                     limits[:, at] = np.sort(term.link.report(ends, np))
-            untested = (kinds == "sd") | np.isin(self.spec.parameters.labels, self.boundary)
-            p = np.where(untested, np.nan, [math.erfc(abs(z) / 2**0.5) for z in estimate / se])
+            p = np.array([math.erfc(abs(z) / 2**0.5) for z in estimate / se])
+            if ridge := self._ridge:
+                stretch = np.nan_to_num(se / self.se.to_numpy(), nan=1)
+                for k, far in enumerate(stretch * ridge.reach(normal_quantile(level))):
+                    values, errors = ridge.values[:, k], ridge.errors[:, k]
+                    if kinds[k] != "fixed":
+                        low, high = ridge.limits(values, 0 * errors, far)
+                        limits[:, k] = np.fmin(low, limits[0, k]), np.fmax(high, limits[1, k])
+                        continue
+                    is_rate = (errors < 1e-9 * se[k]).all()
+                    limits[:, k] = (
+                        ridge.rate_limits(values, far)
+                        if is_rate
+                        else ridge.limits(values, errors, far)
+                    )
+                    p[k] = ridge.p_value(k, stretch[k])
+        p[(kinds == "sd") | np.isin(self.spec.parameters.labels, self.boundary)] = np.nan
         columns = {"estimate": estimate, "se": se, "lower": limits[0], "upper": limits[1], "p": p}
         return pd.DataFrame(columns, index=params.index)
 
     @property
     def half_life(self) -> float:
-        """Days for a deviation to halve, in a child with no random effects and, if the rate has
-        covariates, at their reference values. It is infinite where that child does not revert,
-        and NaN for a model with no constant rate."""
-        rate = self.model.reversion(self.params) if isinstance(self.model, SDE) else None
-        if rate is None:
-            return np.nan
-        return float(np.log(2) / rate * self.model.time_scale) if rate > 0 else np.inf
+        """Days for a child's departure from its own level to halve.
+
+        It is for a child with the cohort's mean covariates and no effect on its rate. It is
+        infinite where that child does not revert, and NaN for a model with no constant rate.
+        """
+        return float(self.half_lives(self.vector @ self.rate_weights))
+
+    def half_life_interval(
+        self, level: float = 0.95, *, sandwich: bool = False
+    ) -> tuple[float, float]:
+        """The limits of `half_life`: from the rate's profile likelihood, if that is weak."""
+        lower, upper = self.half_lives(self._rate_limits(level, sandwich))[::-1]
+        return float(lower), float(upper)
+
+    def _rate_limits(self, level: float, sandwich: bool) -> np.ndarray:
+        weights = self.rate_weights
+        rate, se = (
+            self.vector @ weights,
+            np.sqrt(weights @ self._vector_covariance(sandwich) @ weights),
+        )
+        if ridge := self._ridge:
+            stretch = se / np.sqrt(weights @ self.vector_covariance @ weights)
+            rates = ridge.values @ weights[self.spec.parameters.elements]
+            return ridge.rate_limits(rates, stretch * ridge.reach(normal_quantile(level)))
+        reach = np.array([-1, 1]) * normal_quantile(level) * se
+        return rate * np.exp(reach / rate) if rate > se else rate + reach
+
+    @property
+    def _ridge(self) -> Ridge | None:
+        return None if self.ridge is None else Ridge.of(self.ridge, self.n_children)
 
     @property
     def random_effects(self) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from jaxgrowth.data.cohort import Cohort, audit_table
 from jaxgrowth.engine.runtime import choose_device
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.models.base import Model
+from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Bound, Specification
 
 
@@ -68,6 +69,19 @@ class FromSample:
     @property
     def n_visits(self) -> int:
         return self.sample.n_visits
+
+    @cached_property
+    def rate_weights(self) -> np.ndarray:
+        """What turns a vector into the rate of reversion at the mean covariates. NaN with none."""
+        model, (slot, column) = self.model, self.spec.parameters.slot_map
+        names = self.spec.structure.names
+        side = model.reversion(dict.fromkeys(names, 1.0)) if isinstance(model, SDE) else None
+        return (side or np.nan) * (slot == 0) * np.array(self.sample.covariate_means)[column]
+
+    def half_lives(self, rates: np.ndarray) -> np.ndarray:
+        """In days, and infinite for a rate that is not positive."""
+        with np.errstate(divide="ignore"):
+            return np.log(2) * self.model.time_scale / (np.maximum(rates, 0) + 0.0)
 
     @property
     def audit(self) -> pd.DataFrame:

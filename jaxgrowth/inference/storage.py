@@ -140,7 +140,15 @@ def population_from(record: dict, model: Model | None) -> Population:
     return Population(spec, record["vector"], float(record["floor"]))
 
 
-_PLAIN_FIELDS = ("vector_covariance", "score_outer", "failure", "integration", "nodes", "reml")
+_PLAIN_FIELDS = (
+    "vector_covariance",
+    "score_outer",
+    "failure",
+    "integration",
+    "nodes",
+    "reml",
+    "ridge",
+)
 
 
 def summary_record(fit: Fit) -> dict:
@@ -151,6 +159,7 @@ def summary_record(fit: Fit) -> dict:
         "description": " ".join([f"{fit.model.describe()}.", *model_in_words(fit.spec)]),
         "model": model_record(fit.model),
         **{name: getattr(fit, name) for name in (*plain, "n_children", "n_visits")},
+        "half_life_interval": fit.half_life_interval(),
         "params": fit.params.to_dict(),
         **{name: table[name].to_dict() for name in ("se", "lower", "upper", "p")},
         "sandwich_se": fit.sandwich_se.to_dict(),
@@ -187,7 +196,7 @@ def fit_from(record: dict, cohort: Cohort | None, model: Model | None) -> Fit:
         notes=tuple(record["notes"]),
         sample=Sample(**record["sample"]),
         stored={"fingerprint": record["fingerprint"], "from_entry": from_entry},
-        **{name: record[name] for name in _PLAIN_FIELDS},
+        **{name: record[name] for name in _PLAIN_FIELDS if name in record},
     )
     readable = np.array([record["params"][label] for label in fit.params.index], dtype=float)
     if (

@@ -115,7 +115,8 @@ def summarise(fit: "Fit", level: float, sandwich: bool) -> Summary:
             f"{100 * level:g}% intervals; {'sandwich' if sandwich else 'model-based'} errors."
         ]
         if not np.isnan(fit.half_life):
-            remarks.append(_half_life(fit))
+            limits = fit.half_life_interval(level, sandwich=sandwich)
+            remarks.append(half_life_in_words(spec, fit.half_life, *limits))
     if fit.boundary:
         remarks.append(
             f"On the boundary: {listing(fit.boundary)}. The fit is valid, but the usual errors and "
@@ -126,10 +127,18 @@ def summarise(fit: "Fit", level: float, sandwich: bool) -> Summary:
     return Summary.of(title, lines, fit.table(level, sandwich=sandwich), remarks)
 
 
-def _half_life(fit: "Fit") -> str:
-    where = " at the reference covariates" * any(
-        term.parameter == 0 and term.column for term in fit.spec.structure.terms
+def half_life_in_words(spec: Specification, days: float, lower: float, upper: float) -> str:
+    varies = any(term.parameter == 0 and term.column for term in spec.structure.terms)
+    where = " at the mean covariates" * varies
+    if np.isinf(days):
+        least = f" The half-life is over {lower:.0f} days." if np.isfinite(lower) else ""
+        return f"A typical child{where} does not revert.{least}"
+    limits = f"{lower:.1f} to {upper:.1f}" if np.isfinite(upper) else f"{lower:.1f} or more"
+    target = (
+        "its own level, not the population's, so this is not the time that it takes to catch up"
+        if spec.layout.random_linear
+        else "the population's path, since this model gives no child a level of its own"
     )
-    if np.isinf(fit.half_life):
-        return f"A typical child{where} does not revert."
-    return f"Half-life of a deviation{where}: {fit.half_life:.1f} days."
+    return (
+        f"Half-life of a deviation{where}: {days:.1f} days ({limits}). A child reverts to {target}."
+    )

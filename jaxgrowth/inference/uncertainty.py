@@ -49,7 +49,9 @@ def _is_noiseless(objective: Objective, vector: np.ndarray) -> bool:
     return bool(log_sd < np.log(NOISELESS * np.ptp(bound.cohort.values)))
 
 
-def conclude(objective: Objective, optimum: Optimum, integration: str) -> Fit:
+def conclude(
+    objective: Objective, optimum: Optimum, integration: str, ridge: np.ndarray | None
+) -> Fit:
     bound, parameters, chart = objective.bound, objective.parameters, objective.chart
     x, curvature, notes = optimum.x, optimum.curvature, list(bound.notes)
     boundary: list[str] = []
@@ -100,6 +102,7 @@ def conclude(objective: Objective, optimum: Optimum, integration: str) -> Fit:
         integration=integration,
         nodes=optimum.point.evaluation.effort.nodes,
         reml=objective.reml,
+        ridge=ridge,
         sample=Sample.of(bound),
         bound=bound,
         device=objective.marginal.device,

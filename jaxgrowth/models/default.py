@@ -13,11 +13,20 @@ USUAL_DEGREE = 3
 KINDS: dict[str, type[Model]] = {"sde": PolynomialSDE, "ou": OU, "lmm": LMM}
 
 
-def default_degree(cohort: Cohort | None) -> int:
-    """The paper's cubic, or less where a typical child has too few visits to show one."""
-    if cohort is None:
-        return USUAL_DEGREE
-    return int(np.clip(np.quantile(cohort.counts, 0.75) - 4, 0, USUAL_DEGREE))
+def distinct_ages(cohort: Cohort) -> int:
+    """How many ages the visits fall on, where a cluster about one planned age counts once."""
+    ages = np.quantile(cohort.days, np.linspace(0.02, 0.98, 49), method="nearest")
+    apart, count, last = min(np.ptp(ages) / 10, 45.0), 0, -np.inf
+    for age in ages:
+        if age > last + apart:
+            count, last = count + 1, age
+    return count
+
+
+def default_degree(kind: str, cohort: Cohort | None) -> int:
+    """The paper's cubic, or the most that the cohort's ages identify. An SDE's start takes one."""
+    most = USUAL_DEGREE if cohort is None else distinct_ages(cohort) - 1 - (kind != "lmm")
+    return int(np.clip(most, 0, USUAL_DEGREE))
 
 
 def rival(kind: str, model: Model, cohort: Cohort) -> Model:
@@ -28,7 +37,7 @@ def rival(kind: str, model: Model, cohort: Cohort) -> Model:
     columns = [*model.child_columns(), *model.visit_columns()]
     varying = [f"`{name}`" for name in columns if len(cohort.per_child(name)[1])]
     constant = [f"`{name}`" for name in columns if f"`{name}`" not in varying]
-    degree = getattr(model, "degree", default_degree(cohort))
+    degree = getattr(model, "degree", default_degree(kind, cohort))
     shared: dict = {"first_visit": model.first_visit, "time_scale": model.time_scale}
     if kind == "lmm":
         fixed = " + ".join([polynomial_formula(degree), *constant, *varying])

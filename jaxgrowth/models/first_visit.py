@@ -58,21 +58,17 @@ def rounded_age(age: float, ages: np.ndarray, step: float) -> float:
 def cut_off_side(cohort: Cohort) -> str:
     """Whether first values are plainly cut off from "above" or "below", or else nothing.
 
-    On that side they end too soon, both for their own other side and for the same children's
-    last values. Quantiles let a few children break the rule of enrolment.
+    They then end close to their mean on that side, and are less spread than the same children's
+    last values. One child in a hundred may break the rule of enrolment.
     """
     followed = cohort.counts > 1
     if (count := np.count_nonzero(followed)) < 15:
         return ""
-    edge = np.floor(0.02 * count) / count
-    shares = [edge, 0.1, 0.5, 0.9, 1 - edge]
-    first, last = (
-        np.quantile(cohort.values[rows[followed]], shares) for rows in (cohort.first, cohort.last)
-    )
-    first, last = np.abs(first - first[2]), np.abs(last - last[2])
-    # In a normal sample this ratio is about 1.6. Few children must show a far smaller one.
-    lopsided = min(1.6 * np.exp(-3.5 / np.sqrt(count)), 1.0)
-    for side, end, other in (("above", 4, 1), ("below", 0, 3)):
-        if first[end] < lopsided * first[other] and first[end] < 0.6 * last[end]:
-            return side
-    return ""
+    first, last = (np.sort(cohort.values[rows[followed]]) for rows in (cohort.first, cohort.last))
+    first, last = (x.clip(x[count // 100], x[-1 - count // 100]) for x in (first, last))
+    if not first.std() < last.std() * np.exp(-1.3 / np.sqrt(count)):
+        return ""
+    # A normal sample reaches about 2 SDs, and one that is cut at its middle reaches 1.3.
+    reach = {"above": first[-1] - first.mean(), "below": first.mean() - first[0]}
+    side = min(reach, key=reach.__getitem__)
+    return side if reach[side] < 1.5 * first.std() else ""

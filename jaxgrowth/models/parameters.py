@@ -68,10 +68,15 @@ class Parameterisation:
     @cached_property
     def roots(self) -> np.ndarray:
         """The elements that act through their squares, so that zero is their boundary."""
+        entries = enumerate(self.structure.layout.entries, self.n_terms)
+        return np.array([k for k, (i, j) in entries if i == j] + self.error_root, int)
+
+    @cached_property
+    def error_root(self) -> list[int]:
+        """The measurement SD's element, if there is one and it has no covariates."""
         layout, terms = self.structure.layout, self.structure.terms
-        diagonal = [self.n_terms + k for k, (i, j) in enumerate(layout.entries) if i == j]
-        error = [k for k, term in enumerate(terms) if term.label.startswith("measurement_sd")]
-        return np.array(diagonal + (error if layout.measured and len(error) == 1 else []), int)
+        error = [k for k, term in enumerate(terms) if term.parameter == layout.noise + 1]
+        return error if layout.measured and len(error) == 1 else []
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:

@@ -14,9 +14,8 @@ from jaxgrowth.inference.bayes import children, diagnostics
 from jaxgrowth.inference.bayes.entry import draws_from_entry
 from jaxgrowth.inference.result import normal_quantile
 from jaxgrowth.inference.sample import FromSample
-from jaxgrowth.inference.summary import Summary, model_in_words
+from jaxgrowth.inference.summary import Summary, half_life_in_words, model_in_words
 from jaxgrowth.models.parameters import LEAST_FLOOR
-from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Population, Specification
 
 EFFECT_DRAWS = 1000
@@ -116,12 +115,8 @@ class Posterior(FromSample):
     @property
     def half_life(self) -> pd.Series:
         """For each draw, the days for a deviation to halve, as in `Fit.half_life`."""
-        draws = self.draws
-        rate = self.model.reversion(draws) if isinstance(self.model, SDE) else None
-        if rate is None:
-            return pd.Series(np.nan, draws.index, name="half_life")
-        days = np.log(2) * self.model.time_scale / rate
-        return days.where(rate > 0, np.inf).rename("half_life")
+        days = self.half_lives(self.pooled @ self.rate_weights)
+        return pd.Series(days, self.draws.index, name="half_life")
 
     @property
     def pooled(self) -> np.ndarray:
@@ -216,11 +211,7 @@ class Posterior(FromSample):
         if not self.failure and self.half_life.notna().all():
             shares = [0.5, (1 - level) / 2, (1 + level) / 2]
             days = np.quantile(self.half_life, shares, method="nearest")
-            rate_varies = any(t.parameter == 0 and t.column for t in spec.structure.terms)
-            where = " at the reference covariates" * rate_varies
-            remarks.append(
-                "Half-life of a deviation{}: {:.1f} days ({:.1f} to {:.1f}).".format(where, *days)
-            )
+            remarks.append(half_life_in_words(spec, *days))
         remarks += self.notes
         remarks += [
             f"Left out {count:,} rows: {why}." for why, count in self.sample.left_out.items()

@@ -1,0 +1,92 @@
+"""Coverage of the command line's default SDE, on cohorts that are simulated here in plain NumPy.
+
+usage: python -m benchmarks.validate_defaults [--replicates 200] [--workers 2] [--children 30 460]
+
+A child's z is a faltering mean, an arm's effect, a level, an OU process and measurement error.
+"""
+
+import argparse
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import jaxgrowth as jg
+from benchmarks.common import COLUMNS, in_processes
+from jaxgrowth.cli.model_options import ModelChoice
+
+HALF_LIFE, EFFECT, LEVEL_SD, DEVIATION_SD = 90.0, 0.3, 0.8, 0.6
+GAPS = {"monthly": 30, "quarterly": 91, "six-monthly": 182}
+LEAST_COVERAGE = 0.9
+
+
+class Plan(NamedTuple):
+    entry: str
+    visits: str
+    error: float
+    children: int
+
+
+def simulate(plan: Plan, seed: int) -> pd.DataFrame:
+    """Two years of visits, each within five days of its planned age."""
+    rng = np.random.default_rng([seed, plan.children, GAPS[plan.visits]])
+    pool = plan.children * (30 if plan.entry == "selected" else 1)
+    planned = np.arange(0, 731, GAPS[plan.visits])
+    days = planned + rng.integers(-5, 6, (pool, len(planned))) * (planned > 0)
+    if plan.entry != "birth":
+        days += rng.integers(91, 456, (pool, 1))
+    kept, deviation = 0.5 ** (np.diff(days, prepend=-np.inf) / HALF_LIFE), np.zeros(days.shape)
+    for j in range(len(planned)):
+        spread = DEVIATION_SD * np.sqrt(1 - kept[:, j] ** 2)
+        deviation[:, j] = rng.normal(kept[:, j] * deviation[:, j - 1], spread)
+    years, arm = days / 365.25, np.arange(pool)[:, None] % 2
+    mean = -0.3 - 0.7 * years + 0.15 * years**2 + EFFECT * arm
+    z = mean + rng.normal(0, LEVEL_SD, (pool, 1)) + rng.normal(deviation, plan.error)
+    chosen = np.flatnonzero((z[:, 0] < -2) | (plan.entry != "selected"))[: plan.children]
+    ids = chosen.repeat(len(planned))
+    columns = {"id": ids, "agedays": days[chosen].ravel(), "zwfl": z[chosen].ravel()}
+    return pd.DataFrame(columns | {"arm": ids % 2})
+
+
+def covers(plan: Plan, seed: int) -> tuple[bool, bool, bool, bool]:
+    """A fit that fails covers nothing."""
+    cohort = jg.read_cohort(simulate(plan, seed), **COLUMNS)
+    try:
+        fit = jg.fit(ModelChoice({"model": "sde", "covariates": ["arm"]}).build(cohort), cohort)
+    except jg.JaxgrowthError:
+        return False, False, False, False
+    (short, long), (low, high) = fit.half_life_interval(), fit.intervals().loc["a2:arm"]
+    effect = EFFECT * np.log(2) * 365.25 / HALF_LIFE  # on the drift
+    found = fit.converged and short < HALF_LIFE < long, fit.converged and low < effect < high
+    return *found, fit.converged, fit.model.first_visit == "given"
+
+
+def measure(replicates: int, plan: Plan) -> np.ndarray:
+    return np.mean([covers(plan, seed) for seed in range(replicates)], axis=0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replicates", type=int, default=200)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--children", type=int, nargs="+", default=[30, 120, 460])
+    options = parser.parse_args()
+    rows = list(product(["birth", "staggered", "selected"], GAPS, [0, 0.25]))
+    plans = [Plan(*row, n) for row in rows for n in options.children]
+    found = np.array(in_processes(partial(measure, options.replicates), plans, options.workers))
+    print("| Entry | Visits | Error SD |", *(f"{n} children |" for n in options.children))
+    print("|---|---|--:|" + "--:|" * len(options.children))
+    for row, cells in zip(rows, found.reshape(len(rows), -1, 4)):
+        print("| {} | {} | {} |".format(*row), *(f"{a:.1%}, {b:.1%} |" for a, b, *_ in cells))
+    selected = np.array([plan.entry == "selected" for plan in plans])
+    print(f"\n{found[:, 2].mean():.2%} converged. First visits were taken as given in", end=" ")
+    print(f"{found[selected, 3].mean():.1%} of the selected cohorts", end=" ")
+    print(f"and {found[~selected, 3].mean():.1%} of the others.")
+    if found[:, :2].min() < LEAST_COVERAGE:
+        raise SystemExit(f"Expected every interval to cover at least {LEAST_COVERAGE:.0%}.")
+
+
+if __name__ == "__main__":
+    main()
