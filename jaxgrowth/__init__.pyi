@@ -39,11 +39,11 @@ from .inference.contrasts import wald_test as wald_test
 from .inference.each import fit_each as fit_each
 from .inference.fitting import fit as fit
 from .inference.likelihood import loglik as loglik
+from .inference.loading import load as load
 from .inference.profile import profile_interval as profile_interval
 from .inference.result import Fit as Fit
 from .inference.search import Search as Search
 from .inference.search import search as search
-from .inference.storage import load as load
 from .models.linear_sde import LinearSDE as LinearSDE
 from .models.lmm import LMM as LMM
 from .models.ou import OU as OU

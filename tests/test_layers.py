@@ -1,7 +1,8 @@
 import ast
 from pathlib import Path
 
-ORDER = ["data", "engine", "models", "inference", "analyses", "datasets", "plot", "report", "cli"]
+ORDER = ["data", "engine", "models", "storage", "inference", "analyses", "datasets"]
+ORDER += ["plot", "report", "cli"]
 PACKAGE = Path(__file__).parents[1] / "jaxgrowth"
 
 

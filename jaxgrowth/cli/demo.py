@@ -24,8 +24,8 @@ def demo(
 ) -> None:
     """Simulate a two-site cohort, fit the published model, and show it beside the truth."""
     import jaxgrowth as jg
-    from jaxgrowth.inference.storage import summary_record
     from jaxgrowth.inference.summary import Summary
+    from jaxgrowth.storage.fits import summary_record
 
     page = None if no_report else check_output(report or unused_name("jaxgrowth-demo.html"))
     truth = dict(jg.datasets.TWO_SITE_PARAMS)

@@ -41,6 +41,9 @@ def fit(
     seed: Annotated[int, _option("For --bayes.", "Method")] = 0,
     device: DeviceOption = "auto",
     save: Annotated[Path | None, _option("Write the fit as JSON.", "Output")] = None,
+    allow_rare_levels: Annotated[
+        bool, _option("Let --save write a level of only one or two children.", "Output")
+    ] = False,
     report: Annotated[Path | None, _option("Write a page of HTML.", "Output")] = None,
     effects: Annotated[Path | None, _option("Write the children's effects.", "Output")] = None,
     audit: Annotated[Path | None, _option("Write every row left out or merged.", "Output")] = None,
@@ -49,7 +52,7 @@ def fit(
     """Fit a model by maximum likelihood. With no model options, a mixed polynomial SDE."""
     import jaxgrowth as jg
     from jaxgrowth.data.files.writing import check_table_output
-    from jaxgrowth.inference.storage import summary_record
+    from jaxgrowth.storage.fits import summary_record
 
     inputs = [*source.paths, *map(Path, compare or [])]
     outputs = [check_output(path, inputs).resolve() for path in (save, report) if path]
@@ -62,6 +65,8 @@ def fit(
         raise JaxgrowthError("--search and --bayes use the exact likelihood, without --reml.")
 
     cohort = source.cohort()
+    if save and not allow_rare_levels:
+        _check_saving(model, cohort, search)
     record: dict[str, Any] = {}
     comparison = None
     with progress.spinner():
@@ -75,12 +80,12 @@ def fit(
             comparison = record["comparison"] = jg.compare(_rivals(result, cohort, compare))
     posterior = None
     if bayes:
-        from jaxgrowth.inference.bayes import storage
+        from jaxgrowth.storage import posteriors
 
         posterior = jg.sample(
             result.model, cohort, draws=draws, chains=chains, seed=seed, device=device
         )
-        record["posterior"] = storage.summary_record(posterior)
+        record["posterior"] = posteriors.summary_record(posterior)
 
     if json:
         show_json(summary_record(result) | record)
@@ -94,7 +99,7 @@ def fit(
         show("\n\n".join(str(part) for part in parts if part is not None))
     with progress.spinner():
         if save:
-            (posterior or result).save(save)
+            (posterior or result).save(save, allow_rare_levels=allow_rare_levels)
         _write_tables(result, effects, audit)
         if report:
             write_page(result, report, comparison, posterior)
@@ -102,6 +107,21 @@ def fit(
         tell(f"Wrote {', '.join(str(p) for p in (save, report, effects, audit) if p)}.")
     if not (result.converged and (posterior or result).converged):
         raise typer.Exit(NOT_CONVERGED)
+
+
+def _check_saving(model: ModelChoice, cohort: "Cohort", search: bool) -> None:
+    """Refuse before the work of fitting. A search may keep any of its covariates."""
+    from jaxgrowth.models.lmm import LMM
+    from jaxgrowth.models.specification import bind
+    from jaxgrowth.storage.privacy import require_no_rare_levels
+
+    if search:
+        options = model.search_options()
+        every = " + ".join(["1", *(f"`{name}`" for name in options["covariates"])])
+        widest = LMM(every, first_visit=options.get("first_visit", "model"))
+        require_no_rare_levels(bind(widest, cohort))
+    else:
+        require_no_rare_levels(bind(model.build(cohort), cohort))
 
 
 def _rivals(result: "Fit", cohort: "Cohort", names: list[str]) -> dict[str, "Fit"]:

@@ -169,7 +169,7 @@ class Plan:
         """With no model or fit, it is the two-site example, as changed by the other options."""
         from jaxgrowth.analyses.studies.study import Scenario
         from jaxgrowth.datasets import TWO_SITE_DESIGN, TWO_SITE_MODEL, TWO_SITE_PARAMS
-        from jaxgrowth.inference.storage import load
+        from jaxgrowth.inference.loading import load
 
         given = _pairs(self.options.get("params", []), "params")
         params = {label: number(value, "params") for label, value in given.items()}

@@ -12,10 +12,10 @@ from jaxgrowth.engine.runtime import devices_for, spread
 from jaxgrowth.engine.separate import ENOUGH, Axes, Solution, fit_separately
 from jaxgrowth.errors import ModelError, listing
 from jaxgrowth.models.base import Link, Model
+from jaxgrowth.models.formulas import variables
 from jaxgrowth.models.lmm import LMM
 from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Bound, bind
-from jaxgrowth.models.syntax import variables
 
 TOO_FEW = "too few visits"
 FLAT = 0.01

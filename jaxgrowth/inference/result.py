@@ -13,9 +13,10 @@ from jaxgrowth.files import PathLike
 from jaxgrowth.inference import children, entry
 from jaxgrowth.inference.ridge import Ridge
 from jaxgrowth.inference.sample import FromSample
-from jaxgrowth.inference.summary import Summary, summarise
+from jaxgrowth.inference.summary import Summary, model_in_words, summarise
 from jaxgrowth.models.parameters import jacobian
 from jaxgrowth.models.specification import Population
+from jaxgrowth.storage.fits import save_fit
 
 
 def normal_quantile(level: float) -> float:
@@ -252,11 +253,18 @@ class Fit(FromSample):
         """Text in a terminal, and a table in a notebook."""
         return summarise(self, level, sandwich)
 
-    def save(self, path: PathLike) -> None:
-        """Write versioned JSON that holds no child's data. `jaxgrowth.load` reads it."""
-        from jaxgrowth.inference.storage import save
+    @property
+    def description(self) -> str:
+        """What was assumed, in words."""
+        return " ".join([f"{self.model.describe()}.", *model_in_words(self.spec)])
 
-        save(self, path)
+    def save(self, path: PathLike, *, allow_rare_levels: bool = False) -> None:
+        """Write versioned JSON to `path`, with no child's data. `jaxgrowth.load` reads it.
+
+        The estimate for a level of one or two children would give their values away, so it is
+        refused unless `allow_rare_levels`.
+        """
+        save_fit(self, path, allow_rare_levels)
 
     def _labelled(self, values: np.ndarray, name: str) -> pd.Series:
         suffix = "" if self.converged else " (not converged)"

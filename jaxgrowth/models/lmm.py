@@ -24,8 +24,7 @@ from jaxgrowth.models.base import (
     rough_moments,
     typical_jump,
 )
-from jaxgrowth.models.formulas import encode
-from jaxgrowth.models.syntax import variables
+from jaxgrowth.models.formulas import encode, variables
 
 _RESIDUAL_SD = Link(lambda x, xp: xp.exp(x), lambda sd, xp: xp.log(sd))
 _RHO = {

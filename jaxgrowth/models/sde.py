@@ -25,8 +25,7 @@ from jaxgrowth.models.base import (
     free_entries,
     typical_jump,
 )
-from jaxgrowth.models.formulas import encode
-from jaxgrowth.models.syntax import variables
+from jaxgrowth.models.formulas import encode, variables
 
 
 class Dynamics:

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -43,6 +44,20 @@ def test_json_is_the_librarys_fit_and_the_outputs_are_written(visits):
     assert jg.load("fit.json").loglik == pytest.approx(fit.loglik)
     assert pd.read_csv("effects.csv")["beta"].tolist() == pytest.approx(fit.random_effects["beta"])
     assert pd.read_csv("audit.csv")["row"].tolist() == [6]
+
+
+@pytest.mark.parametrize("method", [OU, "--search", f"{OU} --bayes"])
+def test_saving_a_level_of_one_child_is_refused_before_fitting(visits, method, monkeypatch):
+    visits.assign(twin=1 * (visits["id"] == 3)).to_csv("visits.csv", index=False)
+    line = f"fit visits.csv {COLUMNS} {method} --covariates twin --save fit.json"
+    with monkeypatch.context() as patch:
+        for name in ("fit", "search"):
+            patch.setattr(jg, name, None)
+        refusal = run(line, 1).output
+    assert "twin = 1 (1 child)" in refusal and not Path("fit.json").exists()
+    if method == OU:
+        run(f"{line} --allow-rare-levels")
+        assert "beta:twin" in jg.load("fit.json").params
 
 
 def test_with_no_model_options_it_says_what_it_fitted(visits):

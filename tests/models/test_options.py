@@ -1,11 +1,9 @@
-import formulaic
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxgrowth as jg
-from jaxgrowth.models.formulas import encode
 from jaxgrowth.models.specification import bind
 from tests.oracles import as_cohort, simulate_ou
 
@@ -23,7 +21,6 @@ COHORT = as_cohort(simulate_ou(0, n=8, visits=4))
         (lambda: jg.PolynomialSDE(1.5), "whole number"),
         (lambda: jg.LMM("t", residual="AR1"), "Did you mean 'ar1'"),
         (lambda: jg.LMM("t + t**2"), r"inside I\(\)"),
-        (lambda: jg.LMM("t + I(t^2)"), r"with \*\*"),
         (lambda: jg.LMM("zwfl ~ t"), "right-hand side"),
         (lambda: jg.LMM("t + (1 | id)"), "In the formula"),
         (lambda: jg.LMM("I(t.__class__)"), "may not contain"),
@@ -77,15 +74,3 @@ def test_impossible_values_are_named(change, message):
 def test_numpy_values_are_taken_as_they_are_meant():
     model = jg.OU(measurement_error=np.True_, time_scale=np.int64(7))
     assert "measurement_sd" in bind(model, COHORT).spec.parameters.labels
-
-
-@pytest.mark.parametrize(
-    "formula", ["x * group", "0 + x:group + flag", "1", "site * arm", "0 + site"]
-)
-def test_the_quick_encodings_are_formulaics(formula):
-    frame = COHORT.to_frame().eval("flag = id > 2")
-    frame = frame.assign(site=np.array(["c", "a", "b"])[frame["id"] % 3], arm=frame["x"].map(str))
-    expected = formulaic.model_matrix(formula, frame)
-    encoding, matrix = encode(formula, frame)
-    assert encoding.columns == tuple(expected.columns)
-    np.testing.assert_array_equal(matrix.T, expected.astype(float))

@@ -19,8 +19,7 @@ from jaxgrowth.inference.batch import fit_many
 from jaxgrowth.inference.fitting import check_options
 from jaxgrowth.inference.result import Fit, normal_quantile
 from jaxgrowth.models.base import Model
-from jaxgrowth.models.formulas import encode
-from jaxgrowth.models.syntax import variables
+from jaxgrowth.models.formulas import encode, variables
 
 COLUMNS = ["estimate", "se", "lower", "upper", "p"]
 

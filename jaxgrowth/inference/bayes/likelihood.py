@@ -26,7 +26,7 @@ from jaxgrowth.models.sde import SDE
 
 LANES = 32
 MAX_ROUNDS = 30
-PLACING = Effort(5, MAX_ROUNDS, 0.01)
+PLACING: Effort = Effort(5, MAX_ROUNDS, 0.01)
 """For finding each child's posterior from afar."""
 MISFIT = 0.3
 """At which a child's nodes move. A posterior that has shrunk onto one node scores only 1."""

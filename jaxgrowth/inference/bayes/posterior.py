@@ -12,11 +12,13 @@ from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.bayes import children, diagnostics
 from jaxgrowth.inference.bayes.entry import draws_from_entry
+from jaxgrowth.inference.likelihood import population_loglik
 from jaxgrowth.inference.result import normal_quantile
 from jaxgrowth.inference.sample import FromSample
 from jaxgrowth.inference.summary import Summary, half_life_in_words, model_in_words
 from jaxgrowth.models.parameters import LEAST_FLOOR
 from jaxgrowth.models.specification import Population, Specification
+from jaxgrowth.storage.posteriors import save_posterior
 
 EFFECT_DRAWS = 1000
 
@@ -173,11 +175,21 @@ class Posterior(FromSample):
 
         return to_arviz(self, log_likelihood)
 
-    def save(self, path: PathLike) -> None:
-        """Write versioned JSON that holds no child's data. `jaxgrowth.load` reads it."""
-        from jaxgrowth.inference.bayes.storage import save
+    @cached_property
+    def loglik_at_mean(self) -> float:
+        """The log-likelihood at the mean draw, by which a saved posterior knows its cohort."""
+        if self.stored:
+            return self.stored["loglik_at_mean"]
+        population = Population(self.spec, self.pooled.mean(axis=0), LEAST_FLOOR)
+        return population_loglik(self.data, population, "quadrature", self.device)
 
-        save(self, path)
+    def save(self, path: PathLike, *, allow_rare_levels: bool = False) -> None:
+        """Write versioned JSON to `path`, with no child's data. `jaxgrowth.load` reads it.
+
+        The estimate for a level of one or two children would give their values away, so it is
+        refused unless `allow_rare_levels`.
+        """
+        save_posterior(self, path, allow_rare_levels)
 
     def describe(self, level: float = 0.95) -> Summary:
         """The summary in words and figures: text in a terminal, and a table in a notebook."""

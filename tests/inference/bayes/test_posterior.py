@@ -8,6 +8,7 @@ import pytest
 import jaxgrowth as jg
 from jaxgrowth.inference.bayes import children
 from jaxgrowth.inference.bayes.diagnostics import mixing
+from jaxgrowth.models.specification import bind
 from jaxgrowth.report.page import render
 from jaxgrowth.report.posterior import posterior_sections
 
@@ -107,6 +108,10 @@ def test_a_saved_posterior_comes_back_the_same(ou_posterior, ou_cohort, tmp_path
     assert jg.load(path, ou_cohort).effect_draws(2).equals(ou_posterior.effect_draws(2))
     with pytest.raises(jg.DataError, match="not the cohort"):
         jg.load(path, ou_cohort.select(ou_cohort.ages < 9))
+
+    few = bind(ou_posterior.spec, ou_cohort.select_children(np.arange(30) < 2))
+    with pytest.raises(jg.DataError, match="allow_rare_levels"):
+        replace(ou_posterior, bound=few).save(path)
 
     record = json.loads(path.read_text())
     record["draws"]["vector"]["@array"][0][0][0] += 50

@@ -1,4 +1,6 @@
 import json
+import re
+from dataclasses import dataclass, field, replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import jaxgrowth as jg
 from jaxgrowth.models.specification import bind
+from jaxgrowth.storage import records
 from tests.oracles import as_cohort, simulate_ou
 
 MODELS = {
@@ -70,7 +73,8 @@ def test_another_cohort_is_refused(frame, saved):
 def test_a_formula_in_a_file_is_not_run(saved, tmp_path):
     marker = tmp_path / "ran"
     code = json.dumps(f"I(open('{marker}', 'w'))")[1:-1]
-    saved.write_text(saved.read_text().replace("poly(weight, 2)", code))
+    text = saved.read_text().replace("poly(weight, 2)", code)
+    saved.write_text(text.replace(json.loads(text)["checksum"], records._checksum(text)))
     with pytest.raises(jg.ModelError, match="no formula function 'open'"):
         jg.load(saved)
     assert not marker.exists()
@@ -81,8 +85,12 @@ def test_a_formula_in_a_file_is_not_run(saved, tmp_path):
     [
         (lambda text: text[:200], "cut short"),
         (lambda text: "[]", "not a file that jaxgrowth saved"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "Upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 99'), "Upgrade"),
         (lambda text: text.replace('"floor"', '"flour"'), "damaged"),
+        (lambda text: text.replace('"version": 2', '"version": 1'), "edited"),
+        (lambda text: text.replace('"checksum"', '"note"'), "edited"),
+        (lambda text: text.replace("365.25", "730.5"), "edited"),
+        (lambda text: text.replace("north", "west"), "edited"),
         (lambda text: text.replace('"alpha": ', '"alpha": 1', 1), "edited"),
     ],
 )
@@ -90,6 +98,60 @@ def test_a_damaged_file_is_a_clear_error(saved, change, message):
     saved.write_text(change(saved.read_text()))
     with pytest.raises(jg.DataError, match=message):
         jg.load(saved)
+
+
+def test_a_file_may_be_laid_out_afresh(frame, tmp_path):
+    model = jg.OU(covariates={"log_sigma": "site", "beta": "group"}, measurement_error=False)
+    fit = jg.fit(model, as_cohort(frame))
+    fit.save(path := tmp_path / "fit.json")
+    text = json.dumps(json.loads(path.read_text()), indent="\t", sort_keys=True)
+    text = re.sub(r"(?<=\d)\.0(?=,?\n)", "", text)
+    path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert str(jg.load(path)) == str(fit)
+
+
+def test_no_childs_covariate_is_in_the_file(frame, tmp_path):
+    kg = np.random.default_rng(0).normal(3.2, 0.5, 90)
+    kg[0] = np.median(kg[1:])
+    frame = frame.assign(kg=kg[pd.factorize(frame["id"])[0]])
+    jg.fit(jg.LMM("t + bs(kg, df=4)"), as_cohort(frame)).save(path := tmp_path / "fit.json")
+    stored = []
+    json.loads(path.read_text(), parse_float=lambda text: stored.append(float(text)))
+    assert np.abs(np.subtract.outer(stored, kg)).min() > 1e-9
+
+
+@pytest.mark.parametrize("name", ["ou", "natural spline"])
+def test_a_level_of_one_child_is_saved_only_if_allowed(name, frame, tmp_path):
+    frame = frame.assign(site=frame["site"].mask(frame["id"] == "child-7", "clinic"))
+    fit, path = jg.fit(MODELS[name], as_cohort(frame)), tmp_path / "fit.json"
+    with pytest.raises(jg.DataError, match=r"site = clinic \(1 child\).*allow_rare_levels"):
+        fit.save(path)
+    assert not path.exists()
+    fit.save(path, allow_rare_levels=True)
+    assert str(jg.load(path)) == str(fit)
+
+
+@dataclass(frozen=True)
+class Inner:
+    limits: tuple = (0.0, np.inf)
+
+
+@dataclass(frozen=True)
+class Outer:
+    by_code: dict = field(default_factory=dict)
+    inner: Inner | None = None
+    counts: np.ndarray | None = None
+    added_later: str = "default"
+
+
+def test_any_field_comes_back_and_a_new_one_takes_its_default(tmp_path):
+    given = Outer({1: (2, (3.5, "a"))}, Inner((-np.inf, 2)), np.arange(3))
+    content = records.fields_of(given, "added_later")
+    records.write_record("fit", {}, content, path := tmp_path / "fit.json", ())
+    with records.read_record(path) as (_, record):
+        found = records.rebuild(Outer, record)
+    assert replace(found, counts=None) == replace(given, counts=None)
+    np.testing.assert_array_equal(found.counts, given.counts, strict=True)
 
 
 def test_a_fit_is_never_saved_over_its_data(frame, tmp_path):

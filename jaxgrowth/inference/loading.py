@@ -1,0 +1,73 @@
+"""Reading a saved result, and joining it to the cohort that it came from."""
+
+from dataclasses import replace
+from typing import Any
+
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.errors import DataError
+from jaxgrowth.files import PathLike
+from jaxgrowth.inference.bayes.posterior import Posterior
+from jaxgrowth.inference.likelihood import population_loglik
+from jaxgrowth.inference.objective import Objective
+from jaxgrowth.inference.optimiser import begin, ladder
+from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.sample import fingerprint
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.specification import bind
+from jaxgrowth.storage import redundancy
+from jaxgrowth.storage.fits import fit_from
+from jaxgrowth.storage.migrations import migrate
+from jaxgrowth.storage.posteriors import posterior_from
+from jaxgrowth.storage.records import read_record
+
+
+def load(path: PathLike, cohort: Cohort | None = None, *, model: Model | None = None) -> Any:
+    """Read the Fit or Posterior that was saved at `path`. An edited file is refused.
+
+    With the `cohort` that was fitted, the log-likelihood is checked and the results for each child
+    are available again. A `LinearSDE`'s functions are not saved: pass it as `model` to compute
+    anything new from it.
+    """
+    with read_record(path) as (kind, record):
+        cls, build, check, join = _KINDS[kind]
+        result = build(cls, migrate(record), model)
+        if record["version"] == 1:
+            check(record, result)
+    return result if cohort is None else join(result, cohort)
+
+
+def _fit_with(fit: Fit, cohort: Cohort) -> Fit:
+    bound = bind(fit.spec, cohort)
+    if fit.reml:
+        objective = replace(Objective.build(bound), reml=True)
+        found = begin(objective, fit.vector, ladder(0, fit.integration)[0]).loglik
+    else:
+        found = population_loglik(bound, fit.population, fit.integration, fit.device)
+    tolerance = max(0.05, 1e-4 * fit.n_children) if fit.nodes < 14 else 0.02 * fit.n_children**0.5
+    differs = fit.converged and not abs(found - fit.loglik) < max(tolerance, 0.05)
+    if differs or fingerprint(bound.cohort) != fit.fingerprint:
+        raise DataError(
+            f"This is not the cohort that was fitted: its log-likelihood is {found:.3f} over "
+            f"{bound.cohort.n_visits:,} visits, where the saved fit has {fit.loglik:.3f} over "
+            f"{fit.n_visits:,}. Load the fit without a cohort to apply it to other children."
+        )
+    return replace(fit, bound=bound)
+
+
+def _posterior_with(posterior: Posterior, cohort: Cohort) -> Posterior:
+    bound = bind(posterior.spec, cohort)
+    afresh = replace(posterior, bound=bound, stored=None)
+    if afresh.fingerprint != posterior.fingerprint or (
+        abs(afresh.loglik_at_mean - posterior.loglik_at_mean) > 0.05
+    ):
+        raise DataError(
+            "This is not the cohort that the posterior came from: its visits or covariates differ. "
+            "Load the posterior without a cohort to apply it to other children."
+        )
+    return replace(posterior, bound=bound)
+
+
+_KINDS: dict[str, tuple] = {
+    "fit": (Fit, fit_from, redundancy.check_fit, _fit_with),
+    "posterior": (Posterior, posterior_from, redundancy.check_posterior, _posterior_with),
+}
