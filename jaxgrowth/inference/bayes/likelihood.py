@@ -164,6 +164,11 @@ class MarginalLikelihood:
             factor = sd[:, None] * jnp.linalg.cholesky(lower + lower.T + jnp.eye(len(sd)))
             vector = jnp.concatenate([vector, factor[row, column]])
         possible = jnp.isfinite(vector).all() & (values[parameters.kinds == "sd"] >= 0).all()
+        if not layout.log_noise:
+            # Measurement error could otherwise hide a negative variance.
+            noise = parameters.slot_map.slot == layout.noise
+            design = self.fit.data.covariates[parameters.slot_map.column[noise]]
+            possible &= (vector[noise] @ design >= 0).all()
         vector = jnp.where(possible, vector, self.fit.vector)
         logliks = _compiled_logliks(layout, self.frozen, self.rule, vector)
         return jnp.where(possible & jnp.isfinite(logliks), logliks, -jnp.inf)

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxgrowth.errors import ModelError, unknown
+from jaxgrowth.inference.bayes.support import support
 from jaxgrowth.inference.chart import RateChart
 from jaxgrowth.inference.objective import Objective
 from jaxgrowth.models.base import Link
@@ -98,7 +99,7 @@ def make_priors(objective: Objective, given: Mapping[str, Any] | None) -> Priors
     for label, distribution in _checked(given, parameters.labels).items():
         k = int(parameters.elements[parameters.labels.index(label)])
         link = structure.terms[k].link if is_term[k] else None
-        ends = _support(distribution, link)
+        ends = _support(label, distribution, link)
         low[k], high[k], default[k] = max(low[k], ends[0]), min(high[k], ends[1]), False
         reach = np.inf if is_term[k] or positive[k] else 1
         if not max(low[k], -reach) < min(high[k], reach):
@@ -152,10 +153,12 @@ def _in_float64(leaf: Any) -> np.ndarray:
     return array.astype(float) if array.dtype.kind in "fiu" else array
 
 
-def _support(distribution: Any, link: Link | None) -> np.ndarray:
+def _support(label: str, distribution: Any, link: Link | None) -> np.ndarray:
     """The ends of a prior's support, on the element's scale."""
-    support = distribution.support
-    ends = [getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)]
+    try:
+        ends = support(distribution)
+    except ModelError as fault:
+        raise ModelError(f"The prior for {label} {fault}.") from None
     if link is None:
         return np.array(ends, float)
     with np.errstate(all="ignore"):
@@ -234,7 +237,8 @@ def describe(priors: Priors, objective: Objective) -> dict[str, str]:
         shown = [
             f"{float(value):.3g}" for value in values if value is not None and not np.ndim(value)
         ]
-        words[k] = f"{type(distribution).__name__}({', '.join(shown)}), as given"
+        detail = f"({', '.join(shown)})" if shown else " from {:.3g} to {:.3g}"
+        words[k] = f"{type(distribution).__name__}{detail.format(*support(distribution))}, as given"
     return {label: words[k] for label, k in zip(parameters.labels, parameters.elements)}
 
 

@@ -181,8 +181,9 @@ def _by_svi(
     target: Target, normal: Normal, request: _Request, rng: np.random.Generator, stage: Stage
 ) -> tuple[np.ndarray, dict[str, np.ndarray], Run]:
     normal = variational.optimise(target, normal, rng, stage("Optimising", variational.STEPS))
-    points = normal.draw(rng, variational.CHECKS)
+    points = target.draw(normal, rng, variational.CHECKS)
     error = refine(target, points[:PROBES], np.inf)[1]
     misfit = variational.mismatch(target, normal, points)
-    x = normal.draw(rng, request.chains * request.draws).reshape(request.chains, request.draws, -1)
+    x = target.draw(normal, rng, request.chains * request.draws)
+    x = x.reshape(request.chains, request.draws, -1)
     return x, {}, Run("svi", int(request.seed), target.effort.nodes, error, mismatch=misfit)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from jaxgrowth.inference.bayes.priors import Priors
 from jaxgrowth.inference.chart import RateChart
@@ -157,7 +157,20 @@ class Space:
             if i != j:
                 partial = factor[i, j] / (np.linalg.norm(factor[i, j:]) or 1)
                 x[position] = 2 * np.arctanh(np.clip(partial, -0.95, 0.95))
-        return x
+        return self._with_room(x)
+
+    def _with_room(self, x: np.ndarray) -> np.ndarray:
+        """`x`, with other correlations if its own leave a later one no value within its limits."""
+        paired, first = is_correlation(self.entries, len(x)), len(x) - len(self.entries)
+        if not paired.any():
+            return x
+        others = np.random.default_rng(0).logistic(size=(len(self.entries), 4096))
+        tries = np.column_stack([x[first:], others])
+        limits = self.priors.low[first:], self.priors.high[first:]
+        with np.errstate(all="ignore"):
+            room = correlate(self.entries, list(expit(tries)), *limits, np).log_width
+        best = 0 if np.isfinite(room[0]) else np.argmax(np.nan_to_num(room, nan=-np.inf))
+        return np.where(paired, np.append(x[:first], tries[:, best]), x)
 
 
 def make_space(objective: Objective, priors: Priors, fit: Fit | None = None) -> Space:

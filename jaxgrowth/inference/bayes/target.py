@@ -13,7 +13,7 @@ from jaxgrowth.engine.quadrature import MAX_NODES
 from jaxgrowth.engine.runtime import spread
 from jaxgrowth.errors import ModelError
 from jaxgrowth.inference.bayes.likelihood import MAX_ROUNDS, MISFIT, PLACING
-from jaxgrowth.inference.bayes.space import Located, Space
+from jaxgrowth.inference.bayes.space import Located, Space, is_correlation
 from jaxgrowth.inference.optimiser import ladder
 from jaxgrowth.progress import report
 
@@ -72,6 +72,20 @@ class Target:
         points = [self.expand(row)[0] for row in x.reshape(-1, x.shape[-1])]
         stacked = map(np.array, zip(*points))
         return Located(*(part.reshape(x.shape[:-1] + part.shape[1:]) for part in stacked))  # type: ignore[arg-type]
+
+    def draw(self, normal: Normal, rng: np.random.Generator, count: int) -> np.ndarray:
+        """From `normal`, where the prior has density. Limits on correlations can leave holes."""
+        x = normal.draw(rng, count)
+        priors, entries = self.space.priors, self.space.entries
+        limited = np.isfinite(priors.low) | np.isfinite(priors.high)
+        outside = np.arange(count * (limited & is_correlation(entries, x.shape[1])).any())
+        for _ in range(100):
+            if len(outside):
+                outside = outside[~np.isfinite(self.locate(x[outside]).log_prior)]
+            if not len(outside):
+                return x
+            x[outside] = normal.draw(rng, len(outside))
+        raise ModelError("The priors on the correlations leave almost no possible values.")
 
     def at(self, x: np.ndarray) -> Value:
         located, jacobian, prior_slope = self.expand(x)

@@ -2,12 +2,15 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from numpyro.distributions import transforms
 from scipy import stats
 
 import jaxgrowth as jg
 from jaxgrowth.inference.bayes import prior
 from jaxgrowth.inference.bayes.priors import make_priors
-from jaxgrowth.inference.bayes.space import Space
+from jaxgrowth.inference.bayes.space import Space, make_space
+from jaxgrowth.inference.bayes.support import support
+from jaxgrowth.inference.bayes.target import Normal, Target
 from jaxgrowth.inference.objective import Objective
 from jaxgrowth.models.parameters import LEAST_FLOOR
 from jaxgrowth.models.specification import bind
@@ -21,6 +24,82 @@ def rich_model(**changes):
         "measurement_error": True,
     }
     return jg.PolynomialSDE(1, **options | changes)
+
+
+def shifted(base, loc, scale=1.0):
+    return dist.TransformedDistribution(base, transforms.AffineTransform(loc, scale))
+
+
+def mixed(*parts):
+    return dist.MixtureGeneral(dist.Categorical(np.full(2, 0.5)), list(parts))
+
+
+def chained(base, *steps):
+    return dist.TransformedDistribution(base, transforms.ComposeTransform(steps))
+
+
+@pytest.mark.parametrize(
+    ("distribution", "ends"),
+    [
+        (dist.StudentT(3), (-np.inf, np.inf)),
+        (dist.LogNormal(), (0, np.inf)),
+        (dist.InverseGamma(2.0), (0, np.inf)),
+        (dist.Pareto(2.0, 3.0), (2, np.inf)),
+        (dist.LogUniform(2.0, 3.0), (2, 3)),
+        (dist.TruncatedCauchy(high=-1.0), (-np.inf, -1)),
+        (dist.ImproperUniform(dist.constraints.greater_than(2.0), (), ()), (2, np.inf)),
+        (shifted(dist.Exponential(), 7), (7, np.inf)),
+        (shifted(dist.LogNormal(), 7, -2).mask(True), (-np.inf, 7)),
+        (shifted(shifted(dist.Beta(2, 2), -1, 2), 0, -3), (-3, 3)),
+        (
+            chained(dist.Normal(), transforms.SigmoidTransform(), transforms.AffineTransform(2, 3)),
+            (2, 5),
+        ),
+        (chained(dist.Uniform(1, 4), transforms.PowerTransform(-0.5)), (0.5, 1)),
+        (chained(dist.Beta(2, 2), transforms.ExpTransform().inv), (-np.inf, 0)),
+        (chained(dist.HalfNormal(), transforms.ExpTransform()), (1, np.inf)),
+        (dist.FoldedDistribution(dist.Normal(1)), (0, np.inf)),
+        (dist.FoldedDistribution(dist.Uniform(-3, -2)), (2, 3)),
+        (mixed(dist.Uniform(0, 1), dist.Uniform(-2, 5)), (-2, 5)),
+        (mixed(shifted(dist.Exponential(), 1), shifted(dist.Gamma(2), 1)), (1, np.inf)),
+    ],
+)
+def test_a_priors_support_is_where_it_has_density(distribution, ends):
+    assert support(distribution) == pytest.approx(ends, abs=1e-6)
+
+
+def test_every_kind_of_parameter_stays_within_its_prior(ou_cohort):
+    limits = {"t": (2, 3), "sd(t)": (1, 2), "cor(Intercept,t)": (-0.9, -0.5)}
+    limits |= {"rho": (0.2, 0.3), "residual_sd": (4, 5), "measurement_sd": (0.5, 0.6)}
+    given = {k: shifted(dist.Uniform(), high, low - high) for k, (low, high) in limits.items()}
+    model = jg.LMM("t", "t", residual="car1", measurement_error=True)
+    objective = Objective.build(bind(model, ou_cohort), floor=LEAST_FLOOR)
+    parameters = objective.parameters
+    with jax.enable_x64(True):
+        space = make_space(objective, make_priors(objective, given))
+        x = np.random.default_rng(0).normal(0, 5, (300, parameters.size))
+        located = jax.device_get(jax.jit(jax.vmap(space.locate))(x))
+    assert np.isfinite(located.log_prior).all()
+    sampled = dict(zip(parameters.labels, parameters.report(located.vector, 0.0).T))
+    for draws in (sampled, prior(model, ou_cohort, priors=given, draws=300).draws):
+        for label, ends in limits.items():
+            assert (draws[label].min(), draws[label].max()) == pytest.approx(ends, rel=0.02)
+            assert ends[0] <= draws[label].min() and draws[label].max() <= ends[1]
+
+
+def test_limits_on_correlations_hold_together(ou_cohort):
+    """The first two leave the third, which is uniform, only its higher values."""
+    given = dict.fromkeys(["cor(start,a1)", "cor(start,a2)"], shifted(dist.Uniform(), 0.8, 0.1))
+    objective = Objective.build(bind(rich_model(), ou_cohort), floor=LEAST_FLOOR)
+    parameters = objective.parameters
+    with jax.enable_x64(True):
+        space = make_space(objective, make_priors(objective, given))
+        target, start = Target(space, objective.marginal), space.near(objective.origin, parameters)
+        assert np.isfinite(target.locate(start).log_prior)
+        x = target.draw(Normal(start, np.eye(len(start))), np.random.default_rng(0), 100)
+        draws = dict(zip(parameters.labels, parameters.report(target.locate(x).vector, 0.0).T))
+    assert all(draws[label].min() >= 0.8 and draws[label].max() <= 0.9 for label in given)
+    assert draws["cor(a1,a2)"].min() > 2 * 0.8**2 - 1
 
 
 def test_the_density_over_coordinates_is_the_prior_on_the_labels(ou_cohort):
@@ -104,6 +183,10 @@ def test_a_covariate_far_from_zero_leaves_the_average_child_plausible(ou_cohort)
         ({"beta": dist.Poisson(2)}, "one continuous number"),
         ({"beta": dist.Normal(np.zeros(2), 1)}, "one continuous number"),
         ({"sd(beta)": dist.Uniform(-2, -1)}, "rules out every value"),
+        ({"sd(beta)": shifted(dist.Exponential(), -1, -1)}, "rules out every value"),
+        ({"beta": dist.Delta(1.0)}, "beta is a single point"),
+        ({"beta": mixed(dist.Uniform(0, 1), dist.Uniform(2, 3))}, "has a gap"),
+        ({"beta": mixed(shifted(dist.Exponential(), 1), dist.Normal())}, "hides its bounds"),
     ],
 )
 def test_bad_priors_are_refused(ou_cohort, mixed_ou, given, message):

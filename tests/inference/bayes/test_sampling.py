@@ -67,6 +67,20 @@ def test_a_boundary_fit_gives_the_posterior_of_a_grid(alike, posterior):
         assert summary.loc[label, "sd"] == pytest.approx(sd, rel=0.07)
 
 
+@pytest.mark.parametrize("method", ["nuts", "svi"])
+def test_a_transformed_prior_keeps_its_support_against_the_data(alike, method):
+    above = dist.TransformedDistribution(dist.Exponential(), dist.transforms.AffineTransform(1, 1))
+    options = {"priors": PRIORS | {"Intercept": above}, "method": method, "progress": False}
+    posterior = jg.sample(jg.LMM("1"), as_cohort(alike), chains=2, **options)
+    middles = (np.arange(60) + 0.5) / 60
+    grid = np.meshgrid(1 + 1.5 * middles, 3 * middles, 0.5 + 1.5 * middles)
+    log = sum(child_loglik(z, *grid) for z in alike) - grid[0] - grid[1] ** 2 / 2
+    expected = np.average(grid[0], weights=np.exp(log - log.max()))
+    assert posterior.draws["Intercept"].min() > 1
+    assert posterior.params["Intercept"] == pytest.approx(expected, abs=0.03)
+    assert posterior.priors["Intercept"] == "TransformedDistribution from 1 to inf, as given"
+
+
 def test_arviz_gets_each_childs_likelihood_and_agrees_on_the_diagnostics(alike, posterior):
     arviz = pytest.importorskip("arviz")
     data = posterior.to_arviz()
