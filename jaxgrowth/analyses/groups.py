@@ -62,7 +62,8 @@ def model_groups(spec: Specification, cohort: Cohort) -> list[str]:
     factors = {name for encoding in spec.encodings.values() for name in encoding.levels}
 
     def is_categorical(name: str) -> bool:
-        wrapped = (f"C({name})", f"C({name},")
+        calls = ("C", "factor", "as.factor", "relevel", "relevel(factor", "relevel(as.factor")
+        wrapped = tuple(f"{call}({name}{end}" for call in calls for end in "),")
         return cohort.column(name).dtype.kind in "Ob" or any(f.startswith(wrapped) for f in factors)
 
     return [name for name in trait_columns(spec) if is_categorical(name)]
