@@ -1,5 +1,6 @@
 """`jaxgrowth fit`."""
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +14,6 @@ from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.files import check_output
 
 if TYPE_CHECKING:
-    from jaxgrowth.data.cohort import Cohort
     from jaxgrowth.inference.result import Fit
 
 NOT_CONVERGED = 3  # the exit status
@@ -31,7 +31,7 @@ def fit(
     integration: Annotated[str, _option("quadrature (exact) | laplace.", "Method")] = "quadrature",
     reml: Annotated[bool, _option("Restricted maximum likelihood, for an LMM.", "Method")] = False,
     compare: Annotated[
-        list[str] | None, _option("Also fit sde, ou or lmm, or read a saved fit.", "Method")
+        list[str] | None, _option("Also the best sde, ou or lmm, or a saved fit.", "Method")
     ] = None,
     search: Annotated[bool, _option("Search SDEs and LMMs, up to --degree.", "Method")] = False,
     criterion: Annotated[str, _option("What --search ranks by: aic | bic.", "Method")] = "bic",
@@ -52,6 +52,7 @@ def fit(
     """Fit a model by maximum likelihood. With no model options, a mixed polynomial SDE."""
     import jaxgrowth as jg
     from jaxgrowth.data.files.writing import check_table_output
+    from jaxgrowth.inference.summary import model_in_words
     from jaxgrowth.storage.fits import summary_record
 
     inputs = [*source.paths, *map(Path, compare or [])]
@@ -77,7 +78,9 @@ def fit(
             chosen = model.build(cohort)
             result = jg.fit(chosen, cohort, integration=integration, reml=reml, device=device)
         if compare:
-            comparison = record["comparison"] = jg.compare(_rivals(result, cohort, compare))
+            fits = _rivals(result, compare)
+            models = [" ".join(model_in_words(each.spec)) for each in fits.values()]
+            comparison = record["comparison"] = jg.compare(fits).assign(description=models)
     posterior = None
     if bayes:
         from jaxgrowth.storage import posteriors
@@ -90,11 +93,7 @@ def fit(
     if json:
         show_json(summary_record(result) | record)
     else:
-        ranking = (
-            record["comparison"].to_string(na_rep="", float_format="{:.3f}".format)
-            if compare
-            else None
-        )
+        ranking = _ranking(record["comparison"]) if compare else None
         parts = [found if search else None, result, ranking, posterior and posterior.describe()]
         show("\n\n".join(str(part) for part in parts if part is not None))
     with progress.spinner():
@@ -124,9 +123,9 @@ def _check_saving(model: ModelChoice, cohort: "Cohort", search: bool) -> None:
         require_no_rare_levels(bind(model.build(cohort), cohort))
 
 
-def _rivals(result: "Fit", cohort: "Cohort", names: list[str]) -> dict[str, "Fit"]:
+def _rivals(result: "Fit", names: list[str]) -> dict[str, "Fit"]:
     import jaxgrowth as jg
-    from jaxgrowth.models.default import rival
+    from jaxgrowth.inference.search.rivals import best_rival
 
     fits = {f"{result.model.describe()} (above)": result}
     for name in names:
@@ -134,9 +133,18 @@ def _rivals(result: "Fit", cohort: "Cohort", names: list[str]) -> dict[str, "Fit
             fits[name] = jg.load(name)
             continue
         for kind in name.lower().replace(",", " ").split():
-            model = rival(kind, result.model, cohort)
-            fits[model.describe()] = jg.fit(model, cohort, device=result.device)
+            rival = best_rival(kind, result)
+            fits[rival.model.describe()] = rival
     return fits
+
+
+def _ranking(comparison: Any) -> str:
+    table = comparison.drop(columns="description").to_string(
+        na_rep="", float_format="{:.3f}".format
+    )
+    rivals = comparison["description"].iloc[1:].items()
+    lines = (textwrap.fill(f"{name}: {text}", 96, subsequent_indent="  ") for name, text in rivals)
+    return "\n".join([table, "", *lines])
 
 
 def _write_tables(result: "Fit", effects: Path | None, audit: Path | None) -> None:

@@ -30,7 +30,7 @@ def newton_step(objective: Objective, point: Point, curvature: np.ndarray) -> np
     """Its product with the gradient, the *gain*, is its squared length in standard errors."""
     nonlinear = ~objective.linear[objective.chart.elements]
     curvature = curvature + np.diag(DAMPING * nonlinear / objective.leeway(point.x) ** 2)
-    size, free = np.sqrt(np.diag(curvature)), np.arange(len(curvature)) != objective.held
+    size, free = np.sqrt(np.abs(np.diag(curvature))), np.arange(len(curvature)) != objective.held
     scaled = np.where(np.outer(free, free), curvature / np.outer(size, size), np.diag(~free))
     return np.linalg.solve(scaled, free * point.gradient / size) / size
 

@@ -5,8 +5,10 @@ The likelihood is then a bent ridge, and its curvature at the top says little ab
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from scipy.special import chdtrc, ndtri
 
 from jaxgrowth.inference.ascent import climb
 from jaxgrowth.inference.chart import RateChart
@@ -38,34 +40,52 @@ def follow_rate(objective: Objective, optimum: Optimum) -> tuple[np.ndarray | No
     report("Profiling the rate")
     held = replace(objective, held=rate)
     top = objective.at(optimum.x, optimum.effort, optimum.point)
+    walk = partial(_walk, held, top, wary=is_odd or se[rate] > 2 * WEAK_RATE)
     step = 1.5 * covariance[rate] / se[rate]
-    points = [p for side in (-1, 1) for p in _walk(held, top, top, optimum.curvature, side * step)]
-    reached = [point.x[rate] for point in points if point.value > top.value - 2]
-    beyond = not min(reached) < usual[rate] < max(reached)
-    # The ridge can have a second peak, which the default start then usually finds.
-    if beyond and (is_odd or se[rate] > WEAK_RATE):
-        other, curvature, _ = climb(held, objective.at(usual, optimum.effort, top), None, 0.01)
+    points = walk(top, optimum.curvature, -step) + walk(top, optimum.curvature, step)
+    reached = [point.x[rate] for point in points]
+    if is_odd and not min(reached) < usual[rate] < max(reached):
         outward = np.eye(len(se))[rate] * np.sign(usual - top.x) / 4
-        points += _walk(held, top, other, curvature, outward) if other.finite else []
+        points += walk(*_afresh(held, usual[rate], top), outward)
+    points = [point for point in points if point.finite]
     best = max(points, key=lambda point: point.value)
     higher = best if best.value > top.value + 0.05 else None
     return _tabulate(held, top, points, optimum.curvature), higher
 
 
-def _root(top: Point, point: Point) -> float:
-    return float(np.sqrt(2 * max(top.value - point.value, 0)))
+def _root(objective: Objective, top: Point, point: Point) -> float:
+    """The deviance's root, or the normal quantile with the same tail where that is not normal."""
+    deviance, error = 2 * max(top.value - point.value, 0), objective.parameters.error_root
+    zero = objective.chart.scale[error] / 3
+    if ((np.abs(point.x[error]) < zero) & (zero < np.abs(top.x[error]))).any():
+        # Here the error is on its boundary too, which adds a degree of freedom half of the time.
+        return float(-ndtri(chdtrc([1, 2], min(deviance, 100)).mean() / 2))
+    return float(np.sqrt(deviance))
+
+
+def _afresh(objective: Objective, rate: float, near: Point) -> tuple[Point, np.ndarray]:
+    """The best fit at one rate from the default start, since a ridge can have a second peak."""
+    x = objective.chart.coordinates(objective.origin)
+    x[objective.held] = rate
+    point = objective.at(x, near.evaluation.effort, near)
+    return climb(objective, point, None, 0.02)[:2] if point.finite else (point, np.eye(len(x)))
 
 
 def _walk(
-    objective: Objective, top: Point, point: Point, curvature: np.ndarray, step: np.ndarray
+    objective: Objective,
+    top: Point,
+    point: Point,
+    curvature: np.ndarray,
+    step: np.ndarray,
+    wary: bool,
 ) -> list[Point]:
     """Step the held coordinate on from `point`, with the others at their best each time."""
     rate, sds, scale = objective.held, objective.parameters.roots, objective.chart.scale
-    points = [point]
+    points, root = [point], _root(objective, top, point)
     for stride in range(MAX_STRIDES):
-        last = points[-1]
-        if _root(top, last) >= REACH:
+        if not root < REACH:
             break
+        last, last_root = points[-1], root
         x = last.x + step / max(1, abs(step[rate]) / (0.5 + 0.1 * stride))
         # An SD of zero is stationary, and would stay there.
         x[sds] = np.copysign(np.maximum(np.abs(x[sds]), scale[sds] / 4), x[sds])
@@ -74,12 +94,17 @@ def _walk(
             step = step / 3
             continue
         point, curvature, _ = climb(objective, point, curvature, 0.02)
+        step = point.x - last.x
+        if wary and last_root < 2 <= _root(objective, top, point):
+            other = _afresh(objective, x[rate], point)
+            if other[0].value > point.value + 0.1:
+                (point, curvature), step = other, step * np.eye(len(x))[rate]
         points.append(point)
-        root, rise = _root(top, point), _root(top, point) - _root(top, last)
-        if abs(rise) < 0.01 and abs(x[rate]) > 4:
+        root = _root(objective, top, point)
+        if abs(root - last_root) < 0.01 and abs(x[rate]) > 4:
             break  # reversion is complete between visits, and nothing changes any more
         aim = 2.0 if root < 1.6 else REACH + 0.2
-        step = (point.x - last.x) * min((aim - root) / max(rise, 1e-6), 2)
+        step *= min((aim - root) / max(root - last_root, 1e-6), 2)
     return points
 
 
@@ -103,7 +128,7 @@ def _tabulate(
 
     def row(point: Point) -> np.ndarray:
         se = size * errors(point, objective.rough_curvature(point))
-        return np.concatenate([[_root(top, point)], point.x, np.log(se)])
+        return np.concatenate([[_root(objective, top, point)], point.x, np.log(se)])
 
     def tabulated(side: int) -> np.ndarray:
         own = [point for point in points if side * (point.x - top.x)[rate] > 0]

@@ -120,7 +120,7 @@ def summarise(fit: "Fit", level: float, sandwich: bool) -> Summary:
     if fit.boundary:
         remarks.append(
             f"On the boundary: {listing(fit.boundary)}. The fit is valid, but the usual errors and "
-            "tests do not hold for these. A simpler model fits as well."
+            "tests do not hold for these."
         )
     remarks += fit.notes
     remarks += [f"Left out {count:,} rows: {why}." for why, count in fit.sample.left_out.items()]

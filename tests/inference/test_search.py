@@ -8,9 +8,10 @@ import jaxgrowth as jg
 from jaxgrowth.inference.search import driver
 from jaxgrowth.inference.search.families import LMMs, SDEs
 from jaxgrowth.inference.search.procedure import Procedure, Trial
+from jaxgrowth.inference.search.rivals import best_rival
 from tests.oracles import as_cohort, simulate_ou
 
-SMALL = {"max_degree": 0, "measurement_error": False, "residuals": "ar1"}
+SMALL = {"max_degree": 0, "measurement_error": False, "residuals": "ar1", "max_noise_degree": 0}
 ONE_LMM = SMALL | {"families": "lmm"}
 
 
@@ -97,7 +98,7 @@ def test_bad_options_are_refused(frame, options, message):
 
 
 def test_the_terms_of_an_lmm_are_traced_to_their_coefficients(frame):
-    family = LMMs(1, ("ar1",), ("the site",), "model", 365.25)
+    family = LMMs(1, ("ar1",), ("the site",), "model", 365.25, False)
     terms = frozenset([(1, "the site"), (0, "the site")])
     candidate = driver.Candidate("lmm", 1, "independent", terms=terms)
     fit = jg.fit(family.model(candidate), as_cohort(frame))
@@ -108,8 +109,8 @@ def test_the_terms_of_an_lmm_are_traced_to_their_coefficients(frame):
 @pytest.mark.parametrize("seed", range(30))
 def test_the_procedure_reaches_a_planted_model(seed):
     """Each missing feature costs 50, and each needless one 5."""
-    rng, errors = np.random.default_rng(seed), ("none", "measurement")
-    family = SDEs(3, errors, ("site", "sex"), "model", 365.25)
+    rng, errors = np.random.default_rng(seed), ("constant", "linear")
+    family = SDEs(3, errors, ("site", "sex"), "model", 365.25, False)
     degree = int(rng.integers(4))
     random = {
         *range(rng.integers(degree + 1) + 1),
@@ -122,7 +123,7 @@ def test_the_procedure_reaches_a_planted_model(seed):
     )
 
     def features(c):
-        flags = [*["error"] * (c.errors == errors[1]), *["cor"] * c.correlated]
+        flags = [*["noise"] * (c.errors == errors[1]), *["cor"] * c.correlated]
         return {*flags, *c.terms, *c.random, *(f"power {k}" for k in range(c.degree + 1))}
 
     trials = {}
@@ -133,3 +134,19 @@ def test_the_procedure_reaches_a_planted_model(seed):
             p = {term: 0.001 if term in terms else rng.uniform(0.02, 1) for term in c.terms}
             trials[c] = Trial(step, family.model(c), "", {"bic": cost}, p)
     assert procedure.best == truth
+
+
+def test_noise_that_falls_with_age_is_found_and_measurement_error_is_kept():
+    frame = simulate_ou(3, n=200, visits=10, half_life=5, between=0)
+    frame["zwfl"] = (frame["zwfl"] - 0.3) * (1 - frame["agedays"] / 400) + frame["id"] % 2
+    best = jg.search(as_cohort(frame), families="sde", max_degree=0, max_noise_degree=1).best
+    assert best.model.diffusion_degree == 1 and best.params["g1"] < 0
+    assert best.model.measurement_error is True
+
+
+def test_a_rival_lmm_has_the_errors_that_suit_the_data():
+    frame = simulate_ou(4, n=300, visits=10, jitter=0.45, half_life=60, error=0.3)
+    sde = jg.fit(jg.OU(), as_cohort(frame))
+    rival = best_rival("lmm", sde)
+    assert rival.model.residual == "car1"
+    assert rival.params["measurement_sd"] == pytest.approx(0.3, abs=3 * rival.se["measurement_sd"])

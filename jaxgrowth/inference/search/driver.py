@@ -12,20 +12,19 @@ from numpy.linalg import LinAlgError
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import CPU_WIDTH
 from jaxgrowth.engine.runtime import find_devices, n_cores, spread
-from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_choice
+from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_choice, require_count
 from jaxgrowth.inference.comparison import criteria, criteria_table
 from jaxgrowth.inference.contrasts import wald_test
 from jaxgrowth.inference.fitting import fit
 from jaxgrowth.inference.result import Fit
-from jaxgrowth.inference.search.families import Candidate, Family, LMMs, SDEs, quoted
+from jaxgrowth.inference.search.families import NOISES, Candidate, Family, LMMs, SDEs, quoted
 from jaxgrowth.inference.search.procedure import Procedure, Trial
 from jaxgrowth.inference.search.result import Search
 from jaxgrowth.models.polynomial import PolynomialSDE
-from jaxgrowth.models.specification import bind
+from jaxgrowth.models.specification import Bound, bind
 from jaxgrowth.progress import listening, report
 
 _PAPER_DEGREES = {"sde": 3, "lmm": 4}
-_MEASUREMENT = {"auto": ("none", "measurement"), False: ("none",), True: ("measurement",)}
 
 
 def search(
@@ -36,8 +35,9 @@ def search(
     criterion: str = "bic",
     max_degree: int | None = None,
     trim: float = 0.1,
-    first_visit: str = "model",
+    first_visit: str = "auto",
     measurement_error: bool | str = "auto",
+    max_noise_degree: int = 2,
     residuals: str | Sequence[str] = ("ar1", "independent"),
     time_scale: float = 365.25,
     device: str = "auto",
@@ -50,28 +50,36 @@ def search(
     `criterion`, "bic" or "aic", decides each step.
 
     `covariates` are columns that describe a child. Every model gets the same rows and the same
-    `first_visit`. `measurement_error` is for the SDEs, and `residuals` for the LMMs.
+    `first_visit`, and keeps `measurement_error` as `fit` does. An SDE's noise may change with age,
+    as a polynomial of up to `max_noise_degree`. `residuals` are the kinds that the LMMs may have.
     """
     require_choice("criterion", criterion, ["bic", "aic"])
-    require_choice("first_visit", first_visit, ["model", "condition"])
-    require_choice("measurement_error", measurement_error, _MEASUREMENT)
+    require_choice("first_visit", first_visit, ["auto", "model", "given", "condition"])
+    require_choice("measurement_error", measurement_error, ["auto", True, False])
+    require_count("max_noise_degree", max_noise_degree, 0, len(NOISES) - 1)
     if not 0 <= trim <= 1:
         raise JaxgrowthError(f"trim is a p-value from 0 to 1, not {trim!r}.")
     find_devices(device)
     columns = _listed(covariates)
     errors = {
-        "sde": _MEASUREMENT[measurement_error],
+        "sde": NOISES[: max_noise_degree + 1],
         "lmm": _chosen("residual", residuals, ["ar1", "independent", "car1"]),
     }
+    common = _common_rows(cohort, columns, first_visit, time_scale)
+    cohort, audit, first_visit = common.cohort, common.audit, common.spec.model.first_visit
     searched: dict[str, Family] = {}
     for name in _chosen("family", families, list(_PAPER_DEGREES)):
         degree = _PAPER_DEGREES[name] if max_degree is None else PolynomialSDE(max_degree).degree
         kind = SDEs if name == "sde" else LMMs
-        searched[name] = kind(degree, errors[name], columns, first_visit, time_scale)
-    cohort, audit = _common_rows(cohort, columns, first_visit, time_scale)
+        searched[name] = kind(
+            degree, errors[name], columns, first_visit, time_scale, measurement_error
+        )
     trials, fits = _run(searched, cohort, criterion, trim, device)
-    for why, count in audit["reason"].value_counts().items():
-        note = f"The search left out {count:,} rows: {why}."
+    left_out = audit["reason"].value_counts().items()
+    for note in [
+        *common.notes,
+        *(f"The search left out {n:,} rows: {why}." for why, n in left_out),
+    ]:
         fits = {name: found.noting(note) for name, found in fits.items()}
     models = dict(enumerate((trial.model for trial in trials.values()), 1))
     return Search(_table(searched, trials, criterion), models, fits, criterion, cohort, audit)
@@ -89,7 +97,7 @@ def _chosen(option: str, names: str | Sequence[str], choices: list[str]) -> tupl
 
 def _common_rows(
     cohort: Cohort, columns: Sequence[str], first_visit: str, time_scale: float
-) -> tuple[Cohort, pd.DataFrame]:
+) -> Bound:
     """The visits that the largest model can use, with each child's covariates on all of them."""
     if not isinstance(cohort, Cohort):
         raise DataError(f"Expected a Cohort from read_cohort, but got {type(cohort).__name__}.")
@@ -104,8 +112,7 @@ def _common_rows(
         cohort = replace(cohort, visits=cohort.visits.assign(**{name: filled}))
     covariates = {"a2": " + ".join(map(quoted, columns))} if columns else {}
     model = PolynomialSDE(0, covariates=covariates, first_visit=first_visit, time_scale=time_scale)
-    bound = bind(model, cohort)
-    return bound.cohort, bound.audit
+    return bind(model, cohort)
 
 
 def _try(
@@ -121,7 +128,9 @@ def _try(
         p = {term: wald_test(found, family.coefficients(found, term)).p for term in terms}
     except (JaxgrowthError, LinAlgError) as error:
         return Trial(step, model, str(error), {}, {}), None
-    return Trial(step, model, found.failure and f"{found.failure}.", criteria(found), p), found
+    return Trial(
+        step, found.model, found.failure and f"{found.failure}.", criteria(found), p
+    ), found
 
 
 def _run(
@@ -156,6 +165,9 @@ def _describe(family: Family, candidate: Candidate, trial: Trial) -> dict[str, A
     by_covariate: dict[str, list[str]] = {}
     for part, name in family.terms(candidate):
         by_covariate.setdefault(name, []).append(family.label(part))
+    kind = candidate.errors
+    errors = [f"{kind} noise" if kind in NOISES else kind] * (kind != NOISES[0])
+    errors += ["measurement"] * bool(trial.model.measurement_error)
     unstructured = candidate.correlated and len(candidate.random) > 1
     return {
         "family": family.name,
@@ -163,7 +175,7 @@ def _describe(family: Family, candidate: Candidate, trial: Trial) -> dict[str, A
         "degree": candidate.degree,
         "random": " ".join(family.effects(candidate)),
         "covariance": "unstructured" if unstructured else "diagonal",
-        "errors": candidate.errors,
+        "errors": " + ".join(errors) or "none",
         "covariates": "; ".join(f"{name}: {' '.join(on)}" for name, on in by_covariate.items()),
     }
 

@@ -10,6 +10,8 @@ from jaxgrowth.models.base import Model
 from jaxgrowth.models.lmm import LMM
 from jaxgrowth.models.polynomial import PolynomialSDE
 
+NOISES = ("constant", "linear", "quadratic")
+"""An SDE's noise, as a polynomial in age."""
 Part = int | str
 """A power of age, or the name of another parameter."""
 Term = tuple[Part, str]
@@ -53,6 +55,7 @@ class Family(ABC):
     covariates: tuple[str, ...]
     first_visit: str
     time_scale: float
+    measurement_error: bool | str
 
     name: ClassVar[str]
     correlated: ClassVar[bool]
@@ -86,11 +89,13 @@ class Family(ABC):
         """The labels behind a term: one for each level of its covariate but the reference."""
 
 
-def _written(column: str) -> str:
+def written(column: str) -> str:
     return column if re.fullmatch(r"[A-Za-z_]\w*", column) else quoted(column)
 
 
 class SDEs(Family):
+    """Its kinds of error are `NOISES`."""
+
     name, correlated, nonlinear = "sde", False, ("log_sigma", "a1")
 
     def parts(self, degree: int) -> list[Part]:
@@ -102,7 +107,7 @@ class SDEs(Family):
     def model(self, candidate: Candidate) -> Model:
         covariates: dict[str, list[str]] = {}
         for part, name in self.terms(candidate):
-            covariates.setdefault(self.label(part), []).append(_written(name))
+            covariates.setdefault(self.label(part), []).append(written(name))
         if covariates and self.first_visit == "model":
             covariates.setdefault("start", ["1"])  # it would otherwise take every covariate
         return PolynomialSDE(
@@ -110,7 +115,8 @@ class SDEs(Family):
             covariates={label: " + ".join(names) for label, names in covariates.items()},
             random=self.effects(candidate),
             correlated=candidate.correlated and len(candidate.random) > 1,
-            measurement_error=candidate.errors == "measurement",
+            diffusion_degree=NOISES.index(candidate.errors),
+            measurement_error=self.measurement_error,
             first_visit=self.first_visit,
             time_scale=self.time_scale,
         )
@@ -131,12 +137,13 @@ class LMMs(Family):
     def model(self, candidate: Candidate) -> Model:
         fixed = [self.label(power) for power in range(1, candidate.degree + 1)]
         for power, name in self.terms(candidate):
-            fixed.append(f"{self.label(power)}:{_written(name)}" if power else _written(name))
+            fixed.append(f"{self.label(power)}:{written(name)}" if power else written(name))
         return LMM(
             " + ".join(fixed) or "1",
             " + ".join(self.effects(candidate)),
             correlated=candidate.correlated or len(candidate.random) == 1,
             residual=candidate.errors,
+            measurement_error=candidate.errors != "independent" and self.measurement_error,
             first_visit=self.first_visit,
             time_scale=self.time_scale,
         )
