@@ -14,6 +14,7 @@ from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.files import check_output
 
 if TYPE_CHECKING:
+    from jaxgrowth.data.cohort import Cohort
     from jaxgrowth.inference.result import Fit
 
 NOT_CONVERGED = 3  # the exit status

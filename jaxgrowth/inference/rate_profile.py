@@ -81,30 +81,40 @@ def _walk(
 ) -> list[Point]:
     """Step the held coordinate on from `point`, with the others at their best each time."""
     rate, sds, scale = objective.held, objective.parameters.roots, objective.chart.scale
-    points, root = [point], _root(objective, top, point)
-    for stride in range(MAX_STRIDES):
-        if not root < REACH:
-            break
-        last, last_root = points[-1], root
-        x = last.x + step / max(1, abs(step[rate]) / (0.5 + 0.1 * stride))
+    points, root = [point], partial(_root, objective, top)
+
+    def best_near(x: np.ndarray, near: Point, curvature: np.ndarray) -> tuple[Point, np.ndarray]:
         # An SD of zero is stationary, and would stay there.
         x[sds] = np.copysign(np.maximum(np.abs(x[sds]), scale[sds] / 4), x[sds])
-        point = objective.at(x, top.evaluation.effort, last)
+        point = objective.at(x, top.evaluation.effort, near)
+        return climb(objective, point, curvature, 0.02)[:2] if point.finite else (point, curvature)
+
+    for stride in range(MAX_STRIDES):
+        if not root(last := points[-1]) < REACH:
+            break
+        x = last.x + step / max(1, abs(step[rate]) / (0.5 + 0.1 * stride))
+        point, curvature = best_near(x, last, curvature)
         if not point.finite:
             step = step / 3
             continue
-        point, curvature, _ = climb(objective, point, curvature, 0.02)
         step = point.x - last.x
-        if wary and last_root < 2 <= _root(objective, top, point):
+        if wary and root(last) < 2 <= root(point):
             other = _afresh(objective, x[rate], point)
             if other[0].value > point.value + 0.1:
                 (point, curvature), step = other, step * np.eye(len(x))[rate]
-        points.append(point)
-        root = _root(objective, top, point)
-        if abs(root - last_root) < 0.01 and abs(x[rate]) > 4:
+        # The profile bends sharply where an SD reaches zero, so the usual limit is closed in on.
+        outer = point
+        for _ in range(2):
+            if root(points[-1]) < 1.7 and root(outer) > 2.3:
+                back = (root(outer) - 2) * root(outer) / abs(outer.gradient[rate] * step[rate])
+                x = outer.x + np.clip(back, 0.1, 0.8) * (points[-1].x - outer.x)
+                inner = best_near(x, outer, curvature)[0]
+                points, outer = ([*points, inner], outer) if root(inner) < 2 else (points, inner)
+        points += [outer, point][outer is point :]
+        if abs(rise := root(point) - root(last)) < 0.01 and abs(point.x[rate]) > 4:
             break  # reversion is complete between visits, and nothing changes any more
-        aim = 2.0 if root < 1.6 else REACH + 0.2
-        step *= min((aim - root) / max(root - last_root, 1e-6), 2)
+        aim = 2.0 if root(point) < 1.6 else REACH + 0.2
+        step *= min((aim - root(point)) / max(rise, 1e-6), 2)
     return points
 
 

@@ -135,8 +135,13 @@ def _estimates(fit: Fit) -> Section:
 def _comparison(comparison: Comparison) -> Section:
     frame = comparison if isinstance(comparison, pd.DataFrame) else compare(comparison)
     frame = frame.loc[:, (frame.notna() & (frame != "")).any()]
-    caption = "Lower AIC and BIC are better."
-    return Section("Comparison", [table(frame, caption, index=any(frame.index.names))])
+    described = [f"{name}: {text}" for name, text in frame.get("description", {}).items()]
+    frame, caption = (
+        frame.drop(columns="description", errors="ignore"),
+        "Lower AIC and BIC are better.",
+    )
+    shown = table(frame, caption, index=any(frame.index.names))
+    return Section("Comparison", [shown, *described])
 
 
 def _diagnostics(fit: Fit) -> Section:
