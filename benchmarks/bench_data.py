@@ -10,8 +10,7 @@ import pandas as pd
 import jaxgrowth as jg
 
 VISITS_EACH = 25
-# Scoring and building may each take twice what reading does. From a file, add the reading itself.
-TARGETS = {"Cohort from CSV": 1 / 3, "Cohort from raw CSV": 1 / 5}
+TARGET = 1 / 5
 
 
 def simulated_visits(rows: int) -> pd.DataFrame:
@@ -56,7 +55,7 @@ def run(rows: int = 1_000_000) -> list[dict]:
                 "peer": "pandas.read_csv",
                 "peer_seconds": peer_seconds,
                 "seconds": min(timeit.repeat(work, number=1, repeat=3)),
-                "target": TARGETS.get(name, 1 / 2),
+                "target": TARGET,
             }
             for name, work in works.items()
         ]

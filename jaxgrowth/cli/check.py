@@ -24,11 +24,11 @@ def check(
 
     if output:
         check_table_output(output, source.paths)
-    result = check_cohort(
-        source.cohort(quiet=True),
-        length=source.options.get("length"),
-        length_unit=source.options["length_unit"],
-    )
+    cohort = source.cohort(quiet=True)
+    named = source.options.get("length") or source.options.get("height") or [None]
+    # The median of repeated readings has a usual name.
+    length = named[0] if len(named) == 1 and "," not in str(named[0]) else None
+    result = check_cohort(cohort, length=length, length_unit=source.options["length_unit"])
     if json:
         show_json(result.to_dict())
     else:

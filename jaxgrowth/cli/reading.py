@@ -11,21 +11,21 @@ import typer
 
 from jaxgrowth import progress
 from jaxgrowth.cli.output import tell
-from jaxgrowth.data.options import ReadOptions
+from jaxgrowth.data.options import MEASUREMENTS, ReadOptions, explanation
 
 if TYPE_CHECKING:
     from jaxgrowth.data.cohort import Cohort
 
 Command = Callable[..., None]
 _TYPES: dict[str, Any] = {
-    "id": list[str] | None,
-    "missing": list[str] | None,
+    **dict.fromkeys(["id", "missing", *MEASUREMENTS], list[str] | None),
+    "outcome_divisor": float | None,
     "birth_day": int | None,
     "children": Path | None,
     "trust_values": bool,
 }
 _FILE = Annotated[
-    Path, typer.Argument(help="The visits: CSV, TSV, Excel, Parquet, Stata, SAS or SPSS.")
+    Path, typer.Argument(help="The visits: CSV, TSV, Excel, Parquet, Stata, SAS, SPSS or R.")
 ]
 
 
@@ -67,7 +67,7 @@ def reads_file(without: Collection[str] = ()) -> Callable[[Command], Command]:
         @wraps(command)
         def run(file: Path, **arguments: Any) -> None:
             given = {option.name: arguments.pop(option.name) for option in shared}
-            options = {name: value for name, value in given.items() if value is not None}
+            options = {name: value for name, value in given.items() if value not in (None, [])}
             command(source=Source(file, options), **arguments)
 
         own = [
@@ -82,12 +82,10 @@ def reads_file(without: Collection[str] = ()) -> Callable[[Command], Command]:
 
 
 def _parameter(option: Field) -> inspect.Parameter:
-    about = option.metadata
-    choices = f": {' | '.join(map(str, about['choices']))}." if about["choices"] else ""
     flag = typer.Option(
         "--" + option.name.replace("_", "-"),
-        help=about["help"] + choices,
-        rich_help_panel=about["group"],
+        help=explanation(option),
+        rich_help_panel=option.metadata["group"],
     )
     return inspect.Parameter(
         option.name,

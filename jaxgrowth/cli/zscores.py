@@ -11,7 +11,7 @@ from jaxgrowth.cli.output import JsonFlag, show_json, tell
 from jaxgrowth.cli.reading import Source, reads_file
 
 
-@reads_file(without=["outcome"])
+@reads_file(without=["outcome", "outcome_divisor", "flagged"])
 def zscores(
     source: Source,
     output: Annotated[
@@ -22,7 +22,7 @@ def zscores(
 ) -> None:
     """Add WHO z-scores and flags to a file's rows, keeping every row and column."""
     from jaxgrowth.data.files.writing import check_table_output, write_csv, write_table
-    from jaxgrowth.data.reading import score_file
+    from jaxgrowth.data.zscores import score_file
 
     if output:
         check_table_output(output, source.paths)

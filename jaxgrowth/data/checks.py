@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.data import names, values
-from jaxgrowth.data.cleaning import visits as cleaning
-from jaxgrowth.data.cleaning.guards import floats
+from jaxgrowth.data.cleaning import repeats
+from jaxgrowth.data.cleaning.visits import FLAGGED
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.data.options import CM_PER_UNIT
 from jaxgrowth.errors import require_choice
@@ -17,7 +17,6 @@ SHRINK_CM = 1.5
 JUMP_Z = 2.5
 JUMP_SDS = 6
 GAP_FACTOR = 2.5
-_SD_PER_MAD = 1.4826
 _LENGTH_NAMES = ("length", "height", "hgt", "len", "ht", "length_cm", "height_cm")
 _TITLES = {
     "duplicate": "Duplicates",
@@ -29,8 +28,8 @@ _TITLES = {
     "other": "Other notes",
 }
 _AUDIT_KINDS = {
-    **dict.fromkeys([cleaning.REPEATED, cleaning.AVERAGED, cleaning.HOLDS_MEAN], "duplicate"),
-    **dict.fromkeys([cleaning.FLAGGED, f"{cleaning.FLAGGED}, but kept"], "flagged"),
+    **dict.fromkeys(repeats.REASONS, "duplicate"),
+    **dict.fromkeys([FLAGGED, f"{FLAGGED}, but kept"], "flagged"),
 }
 
 
@@ -183,15 +182,9 @@ def _schedule(cohort: Cohort) -> pd.DataFrame:
     return table.reset_index(drop=True)
 
 
-def _usual_at(ages: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """For each amount, the median of those in the same tenth of the ages."""
-    tenths = pd.Series(ages).rank(pct=True, method="min") // 0.1001
-    return pd.Series(amounts).groupby(tenths).transform("median").to_numpy()
-
-
 def _long_gaps(cohort: Cohort, later: np.ndarray, gaps: np.ndarray) -> pd.DataFrame:
     """Gaps far longer than is usual after a visit at that age, since schedules thin out."""
-    usual = _usual_at(cohort.ages[later - 1], gaps)
+    usual = values.usual_at(cohort.ages[later - 1], gaps)
     long = gaps > GAP_FACTOR * usual
     details = [
         f"{gap:.4g} {cohort.age_unit} since the last visit, where {typical:.4g} is usual"
@@ -208,9 +201,9 @@ def _jumps(cohort: Cohort, later: np.ndarray) -> pd.DataFrame:
         odd = np.abs(after - before) > JUMP_Z * np.clip(months / 3, 1, 4) ** 0.5
     else:
         ages = cohort.ages[later - 1]
-        expected = _usual_at(ages, (after - before) / months) * months
+        expected = values.usual_at(ages, (after - before) / months) * months
         surprise = np.abs(after - before - expected) / np.maximum(months, 1) ** 0.5
-        sd = _SD_PER_MAD * _usual_at(ages, surprise)
+        sd = values.SD_PER_MAD * values.usual_at(ages, surprise)
         odd = (surprise > JUMP_SDS * sd) & (sd > 0)
     details = [f"{cohort.outcome} from {a:.4g} to {b:.4g}" for a, b in zip(before[odd], after[odd])]
     return _findings(cohort, "jump", later[odd], details)
@@ -222,14 +215,14 @@ def _lengths(cohort: Cohort, length: str | None) -> np.ndarray | None:
         found = [names.require(length.replace("*", "").strip(" _.-"), columns)]
     else:
         usual = (*names.RECOGNISED["length"], *names.RECOGNISED["height"], *_LENGTH_NAMES)
-        found = [
+        found = [c for c in ("length_median", "height_median") if c in columns] or [
             c for c in columns if names.key(c) in usual and values.is_numeric(cohort.visits[c])
         ]
     if not found:
         return None
     lengths = np.full(cohort.n_visits, np.nan)
     for name in found:
-        stated = floats(values.require_numbers(cohort.visits[name]))
+        stated = values.floats(values.require_numbers(cohort.visits[name]))
         lengths = np.where(np.isnan(lengths), stated, lengths)
     return lengths
 

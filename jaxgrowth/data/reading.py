@@ -1,4 +1,4 @@
-"""From a file or a DataFrame to a Cohort, or to the same rows with their WHO scores."""
+"""From a file or a frame to a Cohort."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,22 +8,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data import names
-from jaxgrowth.data.cleaning import preparing
-from jaxgrowth.data.cleaning.preparing import Records
-from jaxgrowth.data.cleaning.visits import FLAGGED, build_cohort
+from jaxgrowth.data import names, preparing, values
+from jaxgrowth.data.cleaning import ages, guards, ids
+from jaxgrowth.data.cleaning.layouts import details, measures, readings
+from jaxgrowth.data.cleaning.records import Records
+from jaxgrowth.data.cleaning.visits import FLAGGED, OTHER_MEASURE, build_cohort
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.files.formats import read_table
-from jaxgrowth.data.options import DATE_ROLES, MEASUREMENTS, ReadOptions, spelled
+from jaxgrowth.data.options import MEASUREMENTS, ReadOptions, described, spelled
 from jaxgrowth.data.standards import who
-from jaxgrowth.data.standards.measurements import possible_scores, score_columns
-from jaxgrowth.data.zscores import flag_name, score_table
+from jaxgrowth.data.standards.measurements import measure, possible_scores, roles_of
 from jaxgrowth.errors import DataError, listing, unknown
 from jaxgrowth.files import PathLike
 
+AS_TERM = "no gestational age, so scored as born at term"
+
 
 def read_cohort(
-    source: PathLike | pd.DataFrame,
+    source: PathLike | pd.DataFrame | Any,
     *,
     id: str | Sequence[str] | None = None,
     age: str | None = None,
@@ -31,71 +33,53 @@ def read_cohort(
     outcome: str | None = None,
     **options: Any,
 ) -> Cohort:
-    """Read children's visits from a file or a DataFrame, which is left as it was.
+    """Read children's visits from a file, or a pandas, Polars or Arrow frame, which is left as is.
 
-    `id` is the column, or columns, that identify a child. `age_unit` is "days", "weeks", "months"
-    or "years". `outcome` is a column, or a WHO score such as "zlen" to compute from the columns
-    named by `sex`, `weight`, `length`, `head` and `muac`. The columns of ki and ClinEpiDB exports
-    need not be named. `jaxgrowth.data.options.ReadOptions` lists the other `options`.
+    `id` is the column, or columns, that identify a child. `age` is the age column, and `age_unit`
+    "days", "weeks", "months" or "years". `outcome` is a column, or a WHO score such as "zlen" to
+    compute from the columns named by `sex`, `weight`, `length`, `head` and `muac`. The columns of
+    ki, ClinEpiDB and DHS exports need not be named. The other `options` are:
+
+    {options}
 
     Every row that is left out or merged is in the cohort's `audit`. Rows are numbered from 0 in a
-    DataFrame, as a spreadsheet shows them in CSV and Excel, and from 1 in other formats.
+    frame, as a spreadsheet shows them in CSV and Excel, and from 1 in other formats.
     """
     given = ReadOptions.of(id=id, age=age, age_unit=age_unit, outcome=outcome, **options)
     table = read_table(source, given)
-    records = preparing.tidy(table, _with_id_and_age(given, table.frame, need_id=True))
-    set_aside = table.set_aside
+    used = names.with_id_and_age(given, table.frame)
+    if not used.id:
+        raise DataError(
+            f"Name the column that identifies a child, as in {spelled('id', 'child')}. "
+            f"The columns are: {listing(table.frame.columns, 20)}."
+        )
+    records, set_aside = preparing.tidy(table, used), table.set_aside
     del table  # a large file's raw cells can go
     score = _settle_outcome(records)
     records.notes += names.recognition_note(given, records.options)
-    preparing.resolve(records, computed="outcome" if score else None)
-    preparing.settle_ages(records, origin_matters=score is not None or given.age is None)
-    unusable = _compute_outcome(records, score) if score else {}
+    preparing.resolve(records, computed=score is not None)
+    roles = roles_of(score) if score else ["outcome"]
+    readings.combine(records, roles)
+    ages.settle(records, scored=score is not None, recognised=given.age is None)
     if records.options.outcome in (records.options.age, *records.options.id):
         raise DataError(f"The outcome {records.options.outcome!r} is also the id or the age.")
+    ids.check_shared(records)
+    sex = preparing.settle_details(records, scored=score is not None)
+    details.spread_baseline(records)
+    other = measures.of_other_measures(records, records.options.columns(roles))
+    measures.join(records, records.options.columns(["weight"] if "weight" in roles else roles))
+    records.mark("dropped", OTHER_MEASURE, other)
+    unusable = _compute_outcome(records, score, sex) if score else _supplied_outcome(records)
     cohort = build_cohort(records, unusable, set_aside)
     return replace(
         cohort, sources=tuple(Path(p).expanduser().resolve() for p in given.paths(source))
     )
 
 
-def score_file(source: PathLike, **options: Any) -> tuple[pd.DataFrame, list[str]]:
-    """A file's rows and columns followed by their WHO scores and flags, and notes on the work."""
-    given = ReadOptions.of(**options)
-    table = read_table(source, given, verbatim=True)
-    used = _with_id_and_age(given, table.frame, need_id=given.children is not None)
-    columns, records = score_table(table, used, recognise=True)
-    result = Records(table.frame.copy(deep=False), used, records.notes)
-    result.notes[:0] = names.recognition_note(given, records.options)
-    for name, column in table.frame.items():
-        if (numbers := preparing.numbers_if_any(column, table, given)) is not None:
-            whole = (numbers.dropna() % 1 == 0).all() and not numbers.abs().max() > 2**53
-            result.frame[name] = numbers.astype("Int64") if whole else numbers
-    if used.named(DATE_ROLES):
-        result.put(str(records.options.age), records.frame[records.options.age].to_numpy())
-    for name, computed in columns.items():
-        result.put(name, computed if name in who.NEEDS else pd.array(computed, "Int8"))
-    for score in possible_scores(records.options):
-        scored, flagged = np.isfinite(columns[score]).sum(), (columns[flag_name(score)] == 1).sum()
-        result.notes.append(
-            f"{score}: {scored:,} of {len(table.frame):,} scored, {flagged:,} flagged."
-        )
-    return result.frame, result.notes
-
-
-def _with_id_and_age(given: ReadOptions, frame: pd.DataFrame, need_id: bool) -> ReadOptions:
-    roles = ["id"] * need_id + ["age"] * (not given.named(DATE_ROLES))
-    options = names.with_recognised(given, roles, frame.columns)
-    if need_id and not options.id:
-        raise DataError(
-            f"Name the column that identifies a child, as in {spelled('id', 'child')}. "
-            f"The columns are: {listing(frame.columns, 20)}."
-        )
-    if need_id and not given.id:
-        study = names.find("studyid", frame.columns)
-        if study is not None and frame[study].nunique() > 1:
-            return replace(options, id=(study, *options.id))
-    return options
+if read_cohort.__doc__:
+    read_cohort.__doc__ = read_cohort.__doc__.format(
+        options=described(without=["id", "age", "age_unit", "outcome"])
+    )
 
 
 def _settle_outcome(records: Records) -> str | None:
@@ -109,10 +93,12 @@ def _settle_outcome(records: Records) -> str | None:
         if not supplied and options.named(MEASUREMENTS):
             raise DataError(unknown("column or score", options.outcome, [*who.NEEDS, *columns]))
         return None
-    roles = [*who.NEEDS[score], *["height"] * ("length" in who.NEEDS[score])]
-    if supplied and not options.named(roles):
+    roles = roles_of(score)
+    if supplied and not options.named([*roles, "gestational_age"]):
         return None
-    completed = names.with_recognised(options, ["sex", *roles], columns)
+    completed = names.with_recognised(
+        options, ["sex", *roles, *["position"] * ("length" in roles)], columns
+    )
     if score in possible_scores(completed) and (completed.sex or not supplied):
         records.options = completed
         return score
@@ -136,19 +122,38 @@ def _obvious_outcome(records: Records) -> str:
     return choices[0]
 
 
-def _compute_outcome(records: Records, score: str) -> dict[str, np.ndarray]:
+def _supplied_outcome(records: Records) -> dict[str, np.ndarray]:
+    """Check an outcome that is a column, and return the rows that cannot be used, by reason."""
+    frame, options = records.frame, records.options
+    if options.gestational_age is not None:
+        raise DataError(
+            f"gestational_age corrects scores that are computed, but {options.outcome!r} is "
+            f"supplied. Name a score and its measurements, as in {spelled('outcome', 'zlen')} and "
+            f"{spelled('length', 'length')}, or leave gestational_age out."
+        )
+    measures.refuse_mixed(records)
+    if options.outcome_divisor is not None:
+        frame[options.outcome] = values.floats(frame[options.outcome]) / options.outcome_divisor
+    if not options.trust_values:
+        guards.refuse_scaled_scores(frame[options.outcome])
+    score = names.score_in(options.outcome)
+    if score and options.flagged == "drop":
+        return {FLAGGED: who.flagged(score, values.floats(frame[options.outcome]))}
+    return {}
+
+
+def _compute_outcome(records: Records, score: str, sex: np.ndarray) -> dict[str, np.ndarray]:
     """Add the score as the outcome, and return the rows that cannot be used, by reason."""
-    frame, options, days = records.frame, records.options, records.days
-    z = score_columns(frame, options, days, [score])[score]
-    needs = who.NEEDS[score]
-    inputs = options.named(["sex", *needs, *["height"] * ("length" in needs)])
-    records.notes.append(f"Computed {options.outcome} (WHO) from {listing(inputs.values())}.")
-    unusable = {FLAGGED: who.flagged(score, z)}
-    if (unscored := np.isnan(z)).any():
-        for role in ("sex", *needs):
-            named = options.named([role, "height"] if role == "length" else [role]).values()
-            unusable[f"missing {role}"] = frame[list(named)].isna().all(axis=1).to_numpy()
-        unusable["no WHO score from 60 months"] = days >= who.END_DAY
-        unusable["no WHO score: oedema, unknown sex, or outside WHO's tables"] = unscored
+    options = records.options
+    if options.outcome_divisor is not None:
+        raise DataError(f"outcome_divisor is for a supplied outcome, but {score} is computed.")
+    measured = measure(records.frame, options, records.days, sex, [score])
+    z = measured.zscores([score])[score]
+    inputs = listing(options.columns(["sex", *roles_of(score)]))
+    records.notes.append(f"Computed {options.outcome} (WHO) from {inputs}.")
+    records.notes += measured.preterm_notes(np.isfinite(z))
+    if measured.visits.gestation is not None:
+        records.mark("noted", AS_TERM, np.isnan(measured.visits.gestation))
     records.put(str(options.outcome), z)
-    return unusable
+    flagged = {} if options.flagged == "keep" else {FLAGGED: who.flagged(score, z)}
+    return flagged | measured.why_unscored(score, z)

@@ -1,4 +1,4 @@
-"""Cells as people type them, read as numbers, levels and ids.
+"""Cells as people type them, read as numbers and levels.
 
 Work is done on a column's distinct values, so its cost hardly depends on the number of rows.
 """
@@ -6,6 +6,8 @@ Work is done on a column's distinct values, so its cost hardly depends on the nu
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
+from datetime import date, datetime, time
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,10 @@ import pandas as pd
 from jaxgrowth.data.options import spelled
 from jaxgrowth.errors import DataError
 
-BLANKS = frozenset({"", ".", "na", "n/a", "n.a.", "#n/a", "#na", "nan", "<na>", "null", "#null!"})
+BLANKS = frozenset(
+    {"", ".", "na", "n/a", "n.a.", "#n/a", "#na", "nan", "<na>", "null", "#null!"}
+    | {f".{letter}" for letter in ascii_lowercase + "_"}  # Stata's and SAS's kinds of missing
+)
 """Missing in any column."""
 NO_VALUE = BLANKS | {
     *("-", "--", "---", "–", "—", "..", "...", "?", "none", "nil", "nd", "n.d.", "nat", "missing"),
@@ -26,15 +31,20 @@ _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _COMMA = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+(e[+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(([,.' ’])\d{3})(\2\d{3})*(?P<fraction>(?!\2)[.,]\d+)?")
-_INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(\.0)?")
-LABEL_LIKE = re.compile(r"0\d+|\d{16,}")
-"""Digits that would not survive being read as a number."""
+_SAS_MISSING = re.compile(r"\s*[A-Z_]\s*")  # SAS exports .A as A
+LABEL_LIKE = re.compile(r"0\d+|\d{16,}|\d([.,]\d+)?E\+1[1-9]")
+"""Digits that would not survive being read as a number, or that a spreadsheet has rounded."""
+ENOUGH_TO_JUDGE = 20
+"""The fewest values from which to tell what is usual in a column."""
+SD_PER_MAD = 1.4826
 
 
 def text_of(cell: Any) -> str:
-    """A cell as text, without stray spaces, and 7.0 as "7"."""
+    """A cell as text, without stray spaces, 7.0 as "7", and a date without its midnight."""
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
+    elif isinstance(cell, datetime) and cell is not pd.NaT and cell.time() == time():
+        cell = cell.date()
     text = str(cell)
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "")
@@ -56,6 +66,30 @@ def first_row(column: pd.Series, where: np.ndarray) -> str:
 
 def is_numeric(column: pd.Series) -> bool:
     return column.dtype.kind in "iuf"
+
+
+def floats(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, np.dtype):
+        return column.to_numpy(dtype=float)
+    return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def sample(array: np.ndarray) -> np.ndarray:
+    """Up to about a thousand entries, from all over an array."""
+    step = len(array) // 1000
+    # A plain stride could fall in step with the visit schedule.
+    return array if step < 2 else array[np.arange(1000) * step + np.arange(1000) ** 2 % 997 % step]
+
+
+def usual_at(ages: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """For each amount, the median of those in the same tenth of the ages."""
+    tenths = pd.Series(ages).rank(pct=True, method="min") // 0.1001
+    return pd.Series(amounts).groupby(tenths).transform("median").to_numpy()
+
+
+def copied(column: pd.Series, rows: np.ndarray) -> pd.Series:
+    """The column with each cell taken from the position in `rows`, where -1 is missing."""
+    return pd.Series(column.array.take(rows, allow_fill=True), column.index, name=column.name)
 
 
 def decimal_mark(texts: Collection[str]) -> str | None:
@@ -89,13 +123,13 @@ def read_numbers(
 ) -> pd.Series | None:
     """Text as numbers, or None if any of it is something else."""
     codes, cells = distinct(column)
-    if cells and number(text_of(cells[0]).lower(), "point") is None and (codes == 0).any():
-        return None
     parsed = _parse(cells, decimal, file_decimal)
-    if None in parsed:
-        return None
-    values = np.array([*parsed, np.nan])[codes]
-    return whole_as_integers(pd.Series(values, column.index, name=column.name))
+    return None if None in parsed else _spread(parsed, codes, column)
+
+
+def _spread(parsed: list[float | None], codes: np.ndarray, column: pd.Series) -> pd.Series:
+    numbers = np.array([*parsed, np.nan], dtype=float)[codes]
+    return whole_as_integers(pd.Series(numbers, column.index, name=column.name))
 
 
 def _parse(cells: list[Any], decimal: str | None, file_decimal: str | None) -> list[float | None]:
@@ -112,10 +146,13 @@ def require_numbers(
         return column
     if column.dtype.kind != "O":
         raise DataError(f"Column {column.name!r} holds {column.dtype} values, not numbers.")
-    if (numbers := read_numbers(column, decimal, file_decimal)) is not None:
-        return numbers
     codes, cells = distinct(column)
-    stray = np.array([value is None for value in _parse(cells, decimal, file_decimal)] + [False])
+    parsed = _parse(cells, decimal, file_decimal)
+    if any(value is not None and not np.isnan(value) for value in parsed):
+        parsed = [np.nan if _SAS_MISSING.fullmatch(str(c)) else n for c, n in zip(cells, parsed)]
+    stray = np.array([value is None for value in parsed] + [False])
+    if not stray[codes].any():
+        return _spread(parsed, codes, column)
     text = text_of(cells[codes[stray[codes].argmax()]])
     place = f"{text!r} in {first_row(column, stray[codes])}"
     if _EITHER.fullmatch(text):
@@ -137,9 +174,26 @@ def whole_as_integers(column: pd.Series) -> pd.Series:
     """Floats as integers, if all are whole."""
     if column.dtype.kind != "f":
         return column
-    values = column.to_numpy(dtype=float, na_value=np.nan)
-    whole = ((values == np.rint(values)) & (np.abs(values) < 2**53)).all()
-    return column.astype("int64") if whole else column
+    return column.astype("int64") if is_whole(floats(column)).all() else column
+
+
+def integers(whole: list[int | None], codes: np.ndarray, column: pd.Series) -> pd.Series:
+    """A column with these integers for its distinct values. A gap does not make them floats."""
+    cells = pd.array(whole, dtype="Int64").take(codes, allow_fill=True)
+    result = pd.Series(cells, column.index, name=column.name)
+    return result if result.hasnans else result.astype("int64")
+
+
+def dates_from_days(days: pd.Series, first_day: date) -> pd.Series:
+    """The times that are so many days into a program's calendar."""
+    milliseconds = (days.astype(float) * 86_400_000).round()
+    spans = milliseconds.where(milliseconds.abs() < 2**53).to_numpy().astype("timedelta64[ms]")
+    return pd.Series(np.datetime64(first_day, "ms") + spans, days.index)
+
+
+def is_whole(numbers: np.ndarray) -> np.ndarray:
+    """Where a float is an integer with all of its digits."""
+    return (numbers == np.rint(numbers)) & (np.abs(numbers) < 2**53)
 
 
 def tidy_levels(column: pd.Series, keep_categories: bool) -> pd.Series:
@@ -160,29 +214,13 @@ def tidy_levels(column: pd.Series, keep_categories: bool) -> pd.Series:
         ranked = uses.sort_values(ascending=False, kind="stable").index
         spelling = {text.casefold(): text for text in reversed(ranked)}
     levels = [None if key in BLANKS else spelling[key] for key in keys]
-    return _relabelled(column, codes, cells, levels, keep_categories)
+    return relabelled(column, codes, cells, levels, keep_categories)
 
 
-def tidy_ids(column: pd.Series, from_text: bool) -> pd.Series:
-    """Ids without stray spaces. Those of a text file are integers if all are plainly so."""
-    if column.dtype.kind != "O":
-        return column
-    codes, cells = distinct(column)
-    if not from_text and not any(isinstance(cell, str) for cell in cells):
-        return column
-    labels = [None if (text := text_of(cell)).casefold() in BLANKS else text for cell in cells]
-    if from_text and all(label is None or _INTEGER.fullmatch(label) for label in labels):
-        integers = pd.array(
-            [label and int(label.removesuffix(".0")) for label in labels], dtype="Int64"
-        )
-        ids = pd.Series(integers.take(codes, allow_fill=True), column.index, name=column.name)
-        return ids if ids.hasnans else ids.astype("int64")
-    return _relabelled(column, codes, cells, labels, keep_categories=not from_text)
-
-
-def _relabelled(
+def relabelled(
     column: pd.Series, codes: np.ndarray, old: list, new: list, keep_categories: bool
 ) -> pd.Series:
+    """The column with each of its distinct values, `old`, replaced by the one in `new`."""
     categorical = isinstance(column.dtype, pd.CategoricalDtype)
     if new == old and (keep_categories or not categorical):
         return column

@@ -1,4 +1,4 @@
-"""WHO z-scores from measurements, and measurements from z-scores."""
+"""Z-scores for every row of a table, and measurements from z-scores."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,38 +7,58 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxgrowth.data import names
-from jaxgrowth.data.cleaning import preparing
+from jaxgrowth.data import names, preparing, values
+from jaxgrowth.data.cleaning import ages, cells, ids, labels
+from jaxgrowth.data.cleaning.layouts import measures, readings
+from jaxgrowth.data.cleaning.records import Records
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
-from jaxgrowth.data.files.formats import Table, read_table
-from jaxgrowth.data.options import ReadOptions, spelled
-from jaxgrowth.data.standards import who
-from jaxgrowth.data.standards.measurements import possible_scores, read_sex, score_columns
+from jaxgrowth.data.files.formats import read_table
+from jaxgrowth.data.files.table import Table
+from jaxgrowth.data.options import (
+    DATE_ROLES,
+    MEASUREMENTS,
+    NUMBER_ROLES,
+    Readings,
+    ReadOptions,
+    is_path,
+    spelled,
+)
+from jaxgrowth.data.standards import codes, scores, who
+from jaxgrowth.data.standards.measurements import Measured, measure, possible_scores
 from jaxgrowth.errors import DataError, require_choice, unknown
+from jaxgrowth.files import PathLike
 
 
 def who_zscores(
-    frame: pd.DataFrame,
+    frame: pd.DataFrame | Any,
     *,
     sex: str,
     age: str | None = None,
     age_unit: str | None = None,
-    weight: str | None = None,
-    length: str | None = None,
+    weight: Readings = None,
+    length: Readings = None,
     position: str | None = None,
     oedema: str | None = None,
-    head: str | None = None,
-    muac: str | None = None,
+    head: Readings = None,
+    muac: Readings = None,
+    gestational_age: str | None = None,
+    gestational_age_unit: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Scores under the WHO Child Growth Standards, as WHO's software gives them but unrounded.
 
-    The arguments name columns of `frame`. `options` are those of `read_cohort`, for units, dates
-    and codes. The result, on the frame's index, has the scores `zlen`, `zwei`, `zwfl`, `zbmi`,
-    `zhc` and `zac`, then their flags `flen`, ...: 1 for implausible, 0 if not, NaN with no score.
+    `sex`, `age`, `position`, `oedema` and the measurements `weight`, `length`, `head` and `muac`
+    name columns of `frame`, which is a pandas, Polars or Arrow frame. A list of columns holds
+    repeated readings. `age_unit` is "days", "weeks", "months" or "years". With the column
+    `gestational_age`, in the `gestational_age_unit` "days" or "weeks", preterm infants are scored
+    by INTERGROWTH-21st's standards and then at their corrected age. `options` are those of
+    `read_cohort`, for units, dates, codes and layouts.
+
+    The result, on the frame's index, has the scores `zlen`, `zwei`, `zwfl`, `zbmi`, `zhc` and
+    `zac`, then their flags `flen`, ...: 1 for implausible, 0 if not, NaN with no score.
     """
-    if not isinstance(frame, pd.DataFrame):
-        raise DataError(f"who_zscores takes a pandas DataFrame, not {type(frame).__name__}.")
+    if is_path(frame):
+        raise DataError("who_zscores takes a DataFrame. For a file, use read_cohort.")
     given = ReadOptions.of(
         sex=sex,
         age=age,
@@ -49,40 +69,108 @@ def who_zscores(
         oedema=oedema,
         head=head,
         muac=muac,
+        gestational_age=gestational_age,
+        gestational_age_unit=gestational_age_unit,
         **options,
     )
-    columns, _ = score_table(read_table(frame, given), given)
-    order = [*who.NEEDS, *map(flag_name, who.NEEDS)]
-    filled = {name: columns.get(name, np.nan) for name in order}
-    return pd.DataFrame(filled, index=frame.index, copy=False)
+    table = read_table(frame, given)
+    columns = _score(preparing.tidy(table, given, covariates=False), table)
+    order = [*who.NEEDS, *map(_flag_name, who.NEEDS)]
+    index = frame.index if isinstance(frame, pd.DataFrame) else table.frame.index
+    return pd.DataFrame({name: columns.get(name, np.nan) for name in order}, index, copy=False)
 
 
-def flag_name(score: str) -> str:
+def score_file(source: PathLike, **options: Any) -> tuple[pd.DataFrame, list[str]]:
+    """A file's rows and columns followed by their scores and flags, and an account of the rows."""
+    given = ReadOptions.of(**options)
+    table = read_table(source, given, verbatim=True)
+    records = preparing.tidy(table, names.with_id_and_age(given, table.frame), covariates=False)
+    roles = ["sex", *MEASUREMENTS, "position"]
+    records.options = names.with_recognised(records.options, roles, records.frame.columns)
+    records.notes[:0] = names.recognition_note(given, records.options)
+    columns = _score(records, table, account=True)
+    result = Records(table.frame.copy(deep=False), records.options, records.notes)
+    for name, column in table.frame.items():
+        if name not in records.options.id:
+            column = _as_shown(column, table, records.options)
+        elif values.is_numeric(records.frame[name]):
+            column = records.frame[name]
+        whole = values.is_numeric(column) and values.is_whole(values.floats(column.dropna())).all()
+        result.frame[name] = column.astype("Int64") if whole else column
+    for name, computed in columns.items():
+        is_flag = name in map(_flag_name, who.NEEDS)
+        result.put(name, pd.array(computed, "Int8") if is_flag else computed)
+    result.notes += [
+        f"Left out {len(rows):,}: {why}." for why, rows in table.set_aside.items() if rows
+    ]
+    return result.frame, result.notes
+
+
+def _as_shown(column: pd.Series, table: Table, options: ReadOptions) -> pd.Series:
+    """A column to write back: text as numbers where it is numbers, and categories by name."""
+    if column.name in table.labels:
+        named = labels.named(column, table.labels[column.name])
+        is_number = names.key(column.name) in map(names.key, options.columns(NUMBER_ROLES))
+        return named if named.dtype == "category" and not is_number else column
+    numbers = cells.numbers_if_any(column, table, options)
+    return column if numbers is None else numbers
+
+
+def _flag_name(score: str) -> str:
     return "f" + score.removeprefix("z")
 
 
-def score_table(
-    table: Table, options: ReadOptions, *, recognise: bool = False
-) -> tuple[dict[str, np.ndarray], preparing.Records]:
-    """Every score and flag that a table's measurements allow, and the rows that they belong to."""
-    records = preparing.tidy(table, options, covariates=False)
+def _score(records: Records, table: Table, *, account: bool = False) -> dict[str, np.ndarray]:
+    """The columns that were computed on the way, then each possible score, then the flags."""
     if len(records.frame) != len(table.frame):
         raise DataError("Scores need one row a visit. Read a wide file with read_cohort instead.")
-    if recognise:
-        roles = [role for role in names.RECOGNISED if role not in ("id", "age")]
-        records.options = names.with_recognised(records.options, roles, records.frame.columns)
-    if not (scores := possible_scores(records.options)):
+    if not (wanted := possible_scores(records.options)):
         raise DataError(
             f"There is nothing to score. Name a measurement, as in {spelled('weight', 'wt')}."
         )
     records.options = replace(records.options, outcome=None)
     preparing.resolve(records)
-    preparing.settle_ages(records, origin_matters=True)
-    columns = score_columns(records.frame, records.options, records.days, scores)
-    for score in scores:
+    added = readings.combine(records, list(MEASUREMENTS))
+    ages.settle(records, scored=True)
+    if records.options.named(DATE_ROLES):
+        added.insert(0, str(records.options.age))
+    if records.options.id:
+        ids.check_shared(records)
+    sex = preparing.settle_details(records, scored=True)
+    columns = {name: records.frame[name].to_numpy() for name in added}
+
+    def measured() -> Measured:
+        return measure(records.frame, records.options, records.days, sex, wanted)
+
+    sources = dict.fromkeys(wanted, measured())
+    columns |= sources[wanted[0]].zscores(wanted)
+    # A length on a row of its own is scored there, and serves the weight's row for the rest.
+    if "zwfl" in wanted and measures.join(records, records.options.columns(["weight"])):
+        sources |= dict.fromkeys(["zwfl", "zbmi"], measured())
+        columns |= sources["zwfl"].zscores(["zwfl", "zbmi"])
+    for score in wanted:
         z = columns[score]
-        columns[flag_name(score)] = np.where(np.isnan(z), np.nan, who.flagged(score, z))
-    return columns, records
+        columns[_flag_name(score)] = np.where(np.isnan(z), np.nan, who.flagged(score, z))
+    if account:
+        _account(records, sources, columns)
+    return columns
+
+
+def _account(
+    records: Records, sources: dict[str, Measured], columns: dict[str, np.ndarray]
+) -> None:
+    """Add notes that say of each score how many rows have it, and why the others do not."""
+    notes = records.notes
+    notes += [f"{len(rows):,} rows: {reason}." for _, reason, rows in records.marks]
+    scored = np.isfinite(np.fmax.reduce([columns[score] for score in sources]))
+    notes += next(iter(sources.values())).preterm_notes(scored)
+    for score, measured in sources.items():
+        z, flagged = columns[score], np.count_nonzero(columns[_flag_name(score)] == 1)
+        notes.append(
+            f"{score}: {np.isfinite(z).sum():,} of {len(z):,} scored, {flagged:,} flagged."
+        )
+        reasons = measured.why_unscored(score, z)
+        notes += [f"  {len(rows):,} not scored: {why}" for why, rows in reasons.items()]
 
 
 def who_measurement(
@@ -93,27 +181,38 @@ def who_measurement(
     age: ArrayLike | None = None,
     age_unit: str | None = None,
     length: ArrayLike | None = None,
+    gestational_age: ArrayLike | None = None,
+    gestational_age_unit: str | None = None,
 ) -> Any:
     """The measurement in kg, cm or kg/m² at which `score` equals `z`: the inverse of a score.
 
-    Arguments are values, not column names, and broadcast together. Lengths are lying before day
-    731 and standing from then on. `"zwfl"` needs `length`; without an age it takes lengths from
-    87 cm as standing. The result is NaN where the standards have no value.
+    `sex`, `age` (in `age_unit`), `length` and `gestational_age` (in `gestational_age_unit`) are
+    values, not column names, and broadcast together. Lengths are lying before day 731 and standing
+    from then on. `"zwfl"` needs `length`; without an age it takes lengths from 87 cm as standing.
+    The result is NaN where the standards have no value.
     """
     name = names.who_score(score)
     if name is None:
         raise DataError(unknown("score", score, who.NEEDS))
-    if (length if name == "zwfl" else age) is None:
-        raise DataError(f"{score} needs {'length' if name == 'zwfl' else 'age and age_unit'}.")
+    if name == "zwfl" and length is None:
+        raise DataError(f"{score} needs length.")
+    if age is None and (name != "zwfl" or gestational_age is not None):
+        raise DataError(f"{score} needs age and age_unit.")
     days = np.asarray(np.nan)
     if age is not None:
         require_choice("age_unit", age_unit, DAYS_PER_UNIT)
         days = np.asarray(age, dtype=float) * DAYS_PER_UNIT[str(age_unit)]
-    sexes = read_sex(pd.Series(np.ravel(np.asarray(sex, dtype=object)), name="sex"))
+    unit = ReadOptions.of(gestational_age_unit=gestational_age_unit).gestational_age_unit
+    gestation = codes.gestation_in_days(np.asarray(gestational_age, float), unit, "gestational_age")
+    sexes = codes.read_sex(pd.Series(np.ravel(np.asarray(sex, dtype=object)), name="sex"))
     arrays = np.broadcast_arrays(
-        np.asarray(z, dtype=float), sexes.reshape(np.shape(sex)), days, np.asarray(length, float)
+        np.asarray(z, float),
+        sexes.reshape(np.shape(sex)),
+        days,
+        np.asarray(length, float),
+        gestation,
     )
-    scores, sexes, days, lengths = (array.ravel() for array in arrays)
-    lms = who.Children(sexes, days).lms(name, lengths)
-    result = who.measurement(name, scores, lms)
+    wanted, sexes, days, lengths, gestation = (array.ravel() for array in arrays)
+    visits = scores.Visits(sexes, days, np.full(len(days), -1), gestation)
+    result = scores.measurement(name, wanted, visits, lengths)
     return np.where(result > 0, result, np.nan).reshape(arrays[0].shape)[()]

@@ -3,25 +3,18 @@ import pandas as pd
 import pytest
 
 import jaxgrowth as jg
-
-RAW = {"outcome": "zwei", "sex": "sex", "weight": "weight"}
-DATED = {"age": None, "age_unit": None, "birth_date": "born", "visit_date": "seen"}
+from tests.data.helpers import WEIGHT, accounted
 
 
 def lines(cohort):
     return [tuple(line) for line in cohort.audit[["row", "action"]].to_numpy()]
 
 
-def accounted(cohort):
-    gone = cohort.audit.query("action != 'noted'")["row"]
-    return sorted([*cohort.visits.index, *gone])
-
-
 def test_shuffled_rows_are_sorted_and_the_input_is_untouched(visits, read, assert_clean):
     shuffled = visits.sample(frac=1, random_state=0)
     shuffled["site"] += " "
     before = shuffled.copy()
-    cohort = read(shuffled, **RAW)
+    cohort = read(shuffled, **WEIGHT)
     assert_clean(cohort, 0.002)
     pd.testing.assert_frame_equal(shuffled, before)
     assert shuffled["agedays"].iloc[cohort.visits.index].tolist() == cohort.ages.tolist()
@@ -54,10 +47,11 @@ def test_messy_tables_match_a_plain_groupby_in_any_order(seed, read):
         {
             "id": rng.choice(["b", "a", "007", "7", None], 80),
             "agedays": rng.integers(0, 40, 80) * 10,
-            "z": rng.choice([-1, 0.5, 2, np.nan], 80),
-            "diet": rng.choice(["Milk", "milk ", "MILK", "rice"], 80),
+            "z": rng.choice([-0.5, 0, 0.25, np.nan], 80),
+            "diet": rng.choice(["Milk", "milk ", "MILK"], 80),
         }
     )
+    frame.loc[frame["agedays"] > 300, "diet"] = "rice"
     cohort = read(frame)
     plain = frame.assign(diet=frame["diet"].str.strip().str.lower()).dropna().drop_duplicates()
     expected = plain.groupby(["id", "agedays"])["z"].mean()
@@ -91,62 +85,10 @@ def test_categories_keep_their_order(visits, read):
 
 def test_computed_scores_that_who_flags_are_left_out(visits, read):
     visits.loc[3, "weight"], visits.loc[4, "weight"], visits["zwei"] = 40, np.nan, 0.0
-    cohort = read(visits, **RAW)
+    cohort = read(visits, **WEIGHT)
     assert lines(cohort) == [(3, "dropped"), (4, "dropped")]
     assert cohort.audit["reason"].tolist() == ["flagged by WHO as implausible", "missing weight"]
     assert (cohort.visits["zwei_supplied"] == 0).all()
-
-
-@pytest.mark.parametrize(
-    "form",
-    ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d%b%Y", "%B %d, %Y", "%Y%m%d", "%F %H:%M"],
-)
-def test_ages_from_dates(form, visits, read, assert_clean):
-    assert_clean(read(visits, **DATED))
-    for name in ("born", "seen"):
-        visits[name] = visits[name].dt.strftime(form)
-    assert_clean(read(visits, **DATED | {"age_unit": "months"}))
-
-
-def test_a_wide_file_with_age_columns(visits, read, assert_clean, tmp_path):
-    visits["visit"] = visits.groupby("id").cumcount() + 1
-    wide = visits.pivot(index=["id", "sex"], columns="visit", values=["agedays", "z", "weight"])
-    wide.columns = [f"{name}_{visit}" for name, visit in wide.columns]
-    wide.to_csv(tmp_path / "wide.csv")
-    cohort = read(tmp_path / "wide.csv", age="agedays_*", outcome="z_*")
-    assert_clean(cohort)
-    assert cohort.visits["weight"].tolist() == visits["weight"].tolist()
-    assert_clean(read(wide, age="agedays_*", **RAW | {"weight": "weight_*"}), 0.002)
-
-
-def test_a_wide_table_with_ages_in_its_headers(read):
-    wide = pd.DataFrame({"id": [1, 2], "haz_birth": [0.1, 0.2], "HAZ_6m": [0.3, None]})
-    cohort = read(wide, age="*", age_unit="months", outcome="haz_*")
-    assert cohort.to_frame()[["id", "age", "haz"]].to_numpy().tolist() == [
-        [1, 0, 0.1],
-        [1, 6, 0.3],
-        [2, 0, 0.2],
-    ]
-    assert lines(cohort) == [(1, "dropped")]
-    with pytest.raises(jg.DataError, match="where a wide file's ages are"):
-        read(wide, outcome="haz_*")
-
-
-def test_a_child_level_file_is_joined(visits, read, assert_clean, tmp_path):
-    children = visits[["id", "sex", "born", "site"]].drop_duplicates()[::-1]
-    path = tmp_path / "children.csv"
-    children.rename(columns=str.upper).to_csv(path, index=False, sep=";")
-    bare = visits.drop(columns=["sex", "born"])
-    cohort = read(bare, children=path, **RAW, **DATED)
-    assert_clean(cohort, 0.002)
-    assert cohort.sources == (path.resolve(),)
-    for wrong, message in [
-        (pd.concat([children, children.assign(sex="?")]), "one row a child"),
-        (children.assign(id=children["id"] + 100), "No id in the child-level table"),
-        (children.assign(site="Lima"), "disagrees with row 0"),
-    ]:
-        with pytest.raises(jg.DataError, match=message):
-            read(bare, children=wrong)
 
 
 def test_ki_columns_are_recognised(visits, assert_clean):

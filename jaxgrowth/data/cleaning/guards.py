@@ -3,33 +3,37 @@
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data import limits, values
+from jaxgrowth.data import limits, names, values
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
 from jaxgrowth.data.options import OR_TRUST, spelled
+from jaxgrowth.data.standards import who
+from jaxgrowth.data.values import ENOUGH_TO_JUDGE, floats, sample
 from jaxgrowth.errors import DataError
 
 _LARGE_CODES = [
     *(88.8, 88.88, 99, 99.8, 99.9, 99.98, 99.99, 99.999, 777, 777.7, 888, 888.8, 888.88, 997, 998),
-    *(999, 999.8, 999.9, 999.99, 7777, 8888, 9996, 9997, 9998, 9999, 9999.9, 9999.99, 88888),
+    *(
+        999,
+        999.8,
+        999.9,
+        999.99,
+        7777,
+        8888,
+        9994,
+        9995,
+        9996,
+        9997,
+        9998,
+        9999,
+        9999.9,
+        9999.99,
+        88888,
+    ),
     *(99998, 99999, 999999, 9999999, 9.99, 88),
 ]
 _CODES = np.sort([*_LARGE_CODES, *(-code for code in (*_LARGE_CODES, 9, 9.9, 77, 98))])
 _OLDEST_YEARS = 21
 _NEWBORN_DAYS = 62
-ENOUGH_TO_JUDGE = 20
-
-
-def floats(column: pd.Series) -> np.ndarray:
-    if isinstance(column.dtype, np.dtype):
-        return column.to_numpy(dtype=float)
-    return column.to_numpy(dtype=float, na_value=np.nan)
-
-
-def sample(array: np.ndarray) -> np.ndarray:
-    """Up to about a thousand entries, from all over an array."""
-    step = len(array) // 1000
-    # A plain stride could fall in step with the visit schedule.
-    return array if step < 2 else array[np.arange(1000) * step + np.arange(1000) ** 2 % 997 % step]
 
 
 def _is_code(numbers: np.ndarray) -> np.ndarray:
@@ -82,6 +86,25 @@ def refuse_thousands_points(column: pd.Series) -> None:
     small = numbers[fractional]
     if len(small) and small.min() > 1 and small.max() < 30 and np.nanmax(numbers) < 1000:
         raise values.unclear_mark(f"{small[0]:.3f} in {values.first_row(column, fractional)}")
+
+
+def refuse_scaled_scores(column: pd.Series) -> None:
+    """Refuse a column that is named as a z-score, if WHO would flag most of it."""
+    if (score := names.score_in(column.name)) is None:
+        return
+    seen = sample(floats(column))
+    seen = seen[np.isfinite(seen)]
+    odd = who.flagged(score, seen)
+    # A bare z is also a name for anything, such as a weight.
+    if odd.sum() <= max(len(seen) / 2, 2) or (names.key(column.name) == "z" and seen.min() >= 0):
+        return
+    advice = "Check the column."
+    if who.flagged(score, seen / 100).mean() < 0.1:
+        advice = f"If it holds scores times 100, pass {spelled('outcome_divisor', 100)}."
+    raise DataError(
+        f"{odd.mean():.0%} of the values in {column.name!r}, such as {seen[odd][0]:g}, are past "
+        f"WHO's limits, so it does not look like a z-score. {advice} {OR_TRUST}"
+    )
 
 
 def check_age_range(column: pd.Series, unit: str, trusted: bool) -> list[str]:

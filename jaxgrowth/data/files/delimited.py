@@ -1,58 +1,165 @@
-"""Reading delimited text quickly, without turning a label such as 007 into a number."""
+"""Text files: CSV and its relatives, and what R's `write.table` writes."""
 
+import csv
+import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
 
-import numpy as np
 import pandas as pd
 
-from jaxgrowth.data import values
+from jaxgrowth.data import limits, names, values
+from jaxgrowth.data.files.table import (
+    SAMPLE_ROWS,
+    Stored,
+    Table,
+    find_header,
+    renumbered,
+    under_header,
+)
+from jaxgrowth.data.options import DATE_ROLES, ReadOptions
+from jaxgrowth.errors import DataError
 
-_PIECE = 2**18  # bytes, so that the scan stays in a core's cache
+_ENCODINGS = ["utf_16", "utf_8", "cp1252"]  # the last decodes nearly anything, so it comes last
+_SEPARATORS = "\t;|, "
+_COMMON_BLANKS = ["", "NA", "N/A", "NaN", "."]
 
 
-def has_leading_zero(raw: bytes, separator: str) -> bool:
-    """Whether any cell might begin with a zero and another digit."""
-    every = np.frombuffer(raw, np.uint8)
-    for start in range(0, len(every), _PIECE):
-        piece = every[start : start + _PIECE + 2]
-        before, zero, digit = piece[:-2], piece[1:-1] == ord("0"), piece[2:] - ord("0") < 10
-        if (zero & digit & ((before < ord(".")) | (before == ord(separator)))).any():
-            return True
-    return False
+def read(file: Stored, options: ReadOptions, verbatim: bool) -> Table:
+    raw = file.read_bytes()
+    encoding = _encoding(raw, file.name)
+
+    def lines() -> io.TextIOWrapper:
+        return io.TextIOWrapper(io.BytesIO(raw), encoding)
+
+    if len(raw) > limits.MAX_ROWS:
+        limits.require_rows(sum(1 for _ in lines()) - 1, file.name)
+    start = list(islice(opened := lines(), SAMPLE_ROWS))
+    # pandas reads a path on all cores, but can lose a cell after an old Macintosh line end.
+    source = file.source() if opened.newlines in ("\n", "\r\n") else lines()
+    separator, rows = _split(start, options, file.name)
+    row, _ = find_header(rows, options)
+    header, sample = rows[row], rows[row + 1 :]
+    if row_names := _has_row_names(header, sample):
+        header = ["", *header]
+    # R escapes a quote with a backslash, where others double it.
+    escape = "\\" if (row_names or separator == " ") and b'\\"' in raw else None
+    width = max(map(len, [header, *sample]))
+    decimal = options.decimal or values.decimal_mark({cell for cells in sample for cell in cells})
+    text = (
+        range(width) if verbatim or decimal == "comma" else _text_columns(header, sample, options)
+    )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # mixed columns are read later
+            body = pd.read_csv(
+                source,
+                sep=separator,
+                encoding=encoding,
+                compression=None,
+                escapechar=escape,
+                names=range(width),
+                dtype=dict.fromkeys(text, str),
+                skiprows=row + 1,
+                skip_blank_lines=False,
+                skipinitialspace=any(" " in line for line in start),
+                keep_default_na=False,
+                na_values=[""] if verbatim else _COMMON_BLANKS,
+            )
+    except pd.errors.ParserError:
+        _refuse_stray_quotes(lines(), separator, escape, len(header), file.name)
+        raise
+    if b'"' in raw and row + 1 + len(body) < sum(1 for _ in lines()):
+        _refuse_stray_quotes(lines(), separator, escape, len(header), file.name)
+    body = renumbered(body, row + 2)
+    for position in range(len(header), width):
+        if (surplus := body[position].notna()).any():
+            raise DataError(
+                f"Row {surplus.idxmax()} of {file.name} has more cells than the header. "
+                f"Look for a stray {separator!r} in it."
+            )
+    return replace(under_header(body, header), decimal=decimal)
 
 
-def read_keeping_text(
-    read: Callable[..., pd.DataFrame],
-    labels: Sequence[int],
-    sample: list[list[str]],
-    plain_digits: bool,
-) -> pd.DataFrame:
-    """The table, with the columns `labels` as categories of their exact text.
+def _encoding(raw: bytes, name: str) -> str:
+    from charset_normalizer import from_bytes
 
-    Text costs several times what integers and categories do, so those are tried where the `sample`
-    suggests that they lose nothing. With `plain_digits`, a column of integers stays so.
-    """
-    kinds: dict[int, type | str | None] = {}
-    for position in labels:
-        cells = {row[position] for row in sample if position < len(row)} - {""}
-        if plain_digits and all(map(str.isdigit, cells)):
-            kinds[position] = None
-        else:
-            is_word = any(values.number(cell.lower()) is None for cell in cells)
-            kinds[position] = "category" if is_word and len(cells) < len(sample) / 50 else str
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # mixed columns are read later
-        body = read(dtype={position: kind for position, kind in kinds.items() if kind})
+    texts = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1)
+    encoding = min((text.encoding for text in texts), key=_ENCODINGS.index, default=None)
+    if encoding is None:
+        raise DataError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252.")
+    return "utf_8_sig" if encoding == "utf_8" else encoding
 
-    def is_exact(position: int) -> bool:
-        if kinds[position] == "category":
-            return body[position].cat.categories.inferred_type == "string"
-        return kinds[position] is str or body[position].dtype == np.int64
 
-    if again := [position for position in kinds if not is_exact(position)]:
-        body[again] = read(dtype=str)[again]
-    for position in kinds:
-        if body[position].dtype not in ("category", np.int64):  # find the distinct cells once
-            body[position] = pd.Categorical.from_codes(*pd.factorize(body[position]))
-    return body
+def _split(lines: list[str], options: ReadOptions, name: str) -> tuple[str, list[list[str]]]:
+    """The separator that gives even rows under the expected header, and those rows."""
+    splits = {
+        mark: [
+            [values.text_of(cell) for cell in row]
+            for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)
+        ]
+        for mark in _SEPARATORS
+    }
+    # How many rows have the commonest number of cells, of two or more.
+    even = {
+        mark: max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+        for mark, rows in splits.items()
+    }
+    likely = [mark for mark in splits if even[mark] > max(even.values()) / 4]
+    if not likely:
+        _refuse_stray_quotes(lines, ",", None, 2, name)
+        raise DataError(f"{name} holds no table with commas, semicolons, tabs or spaces.")
+    best = max(likely, key=lambda m: (find_header(splits[m], options)[1], m != " ", even[m]))
+    return best, splits[best]
+
+
+def _has_row_names(header: list[str], sample: list[list[str]]) -> bool:
+    """Whether each row begins with a name of its own, under no header, as R writes them."""
+    rows = [row for row in sample if row]
+    longer = all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
+    return longer and len({row[0] for row in rows}) == len(rows)
+
+
+def _text_columns(header: list[str], sample: list[list[str]], options: ReadOptions) -> list[int]:
+    """The columns to read as text: ids, dates, and those that begin with labels such as 007."""
+    ids = [part for name in options.id for part in (name, *str(name).split(","))]
+    keys = set(map(names.key, (*ids, *names.RECOGNISED["id"], *options.columns(DATE_ROLES))))
+    return [
+        position
+        for position, name in enumerate(header)
+        if names.key(name) in keys
+        or any(
+            values.LABEL_LIKE.fullmatch(cell) or values.number(cell.lower()) is None
+            for cell in {row[position] for row in sample if position < len(row)}
+        )
+    ]
+
+
+def _refuse_stray_quotes(
+    lines: Iterable[str], separator: str, escape: str | None, width: int, name: str
+) -> None:
+    """Refuse a quote that swallows rows of data. A note may still run over several lines."""
+    spanned: list[str] = []
+    first = 1
+
+    def refuse_if_data() -> None:
+        for cells in (line.split(separator) for line in spanned[1:] if separator in spanned[0]):
+            numbers = sum(any(map(str.isdigit, cell)) for cell in cells)
+            if len(cells) >= width and numbers > 1 and spanned[0].count(separator) >= width - 1:
+                raise DataError(
+                    f'A quote (") on line {first} of {name} is not closed there, and would '
+                    "swallow the rows after it. Remove it."
+                )
+
+    recorded = (spanned.append(line) or line for line in lines)  # type: ignore[func-returns-value]
+    try:
+        for _ in csv.reader(
+            recorded, delimiter=separator, escapechar=escape, skipinitialspace=True
+        ):
+            refuse_if_data()
+            first += len(spanned)
+            spanned.clear()
+    except csv.Error:  # the cell outgrew the module's limit
+        refuse_if_data()

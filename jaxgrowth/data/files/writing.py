@@ -1,7 +1,9 @@
 """Writing a table so that it is whole or absent, and its text stays text in a spreadsheet."""
 
+import math
 import re
 from collections.abc import Iterable
+from numbers import Real
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +15,7 @@ from jaxgrowth.errors import require_choice
 from jaxgrowth.files import PathLike, atomic_output, check_output
 
 _EXCEL_ROWS = 1_048_575
+_LONG = 10**11  # a spreadsheet shows such a number with an exponent, and rounds it past 15 digits
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _HARMLESS = re.compile(r"\s*([+-]?[\d.,]+([eE][+-]?\d+)?|-+)\s*")
 _LIBRARIES = {".csv": None, ".tsv": None, ".xlsx": "openpyxl", ".parquet": "pyarrow"}
@@ -86,6 +89,8 @@ def _write_excel(frame: pd.DataFrame, path: Path) -> None:
     sheet = book.create_sheet()
 
     def cell(value: Any) -> Any:
+        if isinstance(value, Real) and _LONG <= abs(float(value)) < math.inf and value % 1 == 0:
+            value = str(int(value))  # type: ignore[call-overload]
         if isinstance(value, str):
             text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
             text.data_type = "s"  # openpyxl would make a formula of "=..."

@@ -1,72 +1,29 @@
-"""From a table's columns to WHO scores: sex, position and oedema codes, units, and their checks."""
+"""From a table's columns to growth scores: their units and positions, and the checks of both."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data import names, values
-from jaxgrowth.data.cleaning.guards import ENOUGH_TO_JUDGE, floats, sample
+from jaxgrowth.data import names
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
 from jaxgrowth.data.options import CM_PER_UNIT, KG_PER_UNIT, OR_TRUST, ReadOptions, spelled
-from jaxgrowth.data.standards import who
-from jaxgrowth.data.standards.who import LYING, NEEDS, STANDING, Children
-from jaxgrowth.errors import DataError, listing
+from jaxgrowth.data.standards import codes, scores, who
+from jaxgrowth.data.standards.scores import Visits
+from jaxgrowth.data.standards.who import LYING, NEEDS, STANDING
+from jaxgrowth.data.values import ENOUGH_TO_JUDGE, floats, sample
+from jaxgrowth.errors import DataError
 
-
-def _words(*groups: str) -> dict[str, int]:
-    return {word: code for code, group in enumerate(groups) for word in group.split()}
-
-
-_SEXES = _words(
-    "1 m male males boy boys man masculino masculin garçon hombre niño männlich",
-    "2 f female females girl girls woman femenino feminino féminin fille mujer niña weiblich",
-)
-_POSITIONS = _words("l length lying recumbent supine", "h height standing")
-_OEDEMA = _words("n no 0 false absent", "y yes 1 true present")
 _BLOCK = 1 << 15  # rows scored at a time, to stay in the processor's cache
 _TYPICAL = {"weight": (0.3, 200), "length": (20, 220), "head": (15, 70), "muac": (4, 50)}
-_UNIT_NAMES = {"g": "grams", "kg": "kilograms", "mm": "millimetres", "m": "metres", "cm": "cm"}
-
-
-def _decode(column: pd.Series, meanings: Mapping[str, int], advice: str) -> np.ndarray:
-    """Each row's meaning, with -1 for missing."""
-    codes, cells = values.distinct(column)
-    texts = [values.text_of(cell).casefold() for cell in cells]
-    known = [meanings.get(text, -1 if text in values.NO_VALUE else -2) for text in texts]
-    decoded = np.array([*known, -1], dtype=np.int8)[codes]
-    if (stray := decoded == -2).any():
-        text = values.text_of(column.iloc[stray.argmax()])
-        raise DataError(
-            f"Cannot read {text!r} in {values.first_row(column, stray)}. {advice} "
-            f"If it means missing, pass {spelled('missing', [f'{column.name}={text}'])}."
-        )
-    return decoded
-
-
-def read_sex(column: pd.Series, male: str | int | None = None) -> np.ndarray:
-    """0 for boys, 1 for girls and -1 where sex is missing."""
-    if male is None:
-        advice = (
-            "Sex is read from 1/2, M/F or words. A code such as 0/1 does not say who is male: "
-            f"give the boys' code, as in {spelled('male', 1)}."
-        )
-        return _decode(column, _SEXES, advice)
-    boys = values.text_of(male).casefold()
-    present = [values.text_of(cell).casefold() for cell in column.value_counts().index]
-    others = [text for text in present if text != boys and text not in values.NO_VALUE]
-    if len(others) > 1 and boys not in present:
-        raise DataError(
-            f"male={male!r} is not among the codes of {column.name!r}: {listing(others)}."
-        )
-    return _decode(column, {boys: 0} | dict.fromkeys(others[:1], 1), "Sex has a third code.")
-
-
-def _swollen(oedema: pd.Series) -> np.ndarray:
-    # WHO's 2 means no, but beside a 0 it would be a grade of oedema.
-    graded = "0" in map(values.text_of, oedema.unique().tolist())
-    meanings = _OEDEMA if graded else _OEDEMA | {"2": 0}
-    return _decode(oedema, meanings, "Oedema is read from y/n, 1/0 or 1/2.") == 1
+_UNIT_NAMES = {
+    "g": "grams",
+    "kg": "kilograms",
+    "hg": "tenths of a kilogram",
+    "mm": "millimetres",
+    "m": "metres",
+    "cm": "cm",
+}
 
 
 def possible_scores(options: ReadOptions) -> list[str]:
@@ -75,30 +32,83 @@ def possible_scores(options: ReadOptions) -> list[str]:
     return [score for score, needs in NEEDS.items() if named.issuperset(needs)]
 
 
-def score_columns(
-    frame: pd.DataFrame, options: ReadOptions, days: np.ndarray, scores: list[str]
-) -> dict[str, np.ndarray]:
-    """The `scores` of a table whose measurement columns are already numbers."""
-    if options.sex is None:
-        raise DataError(f"WHO scores need sex: name its column, as in {spelled('sex', 'sex')}.")
-    sex = read_sex(frame[options.sex], options.male)
-    needed = {role for score in scores for role in NEEDS[score]}
-    measured = {role: _metric(frame, options, role) for role in sorted(needed - {"length"})}
+def roles_of(score: str) -> list[str]:
+    """The options that can name a score's measurements."""
+    return [*NEEDS[score], *["height"] * ("length" in NEEDS[score])]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A table's visits, and their measurements in kg and cm."""
+
+    visits: Visits
+    amounts: dict[str, np.ndarray]
+    swollen: np.ndarray
+    """Where oedema makes the weight meaningless."""
+
+    def zscores(self, wanted: list[str]) -> dict[str, np.ndarray]:
+        result = {score: np.empty(len(self.swollen)) for score in wanted}
+        for start in range(0, len(self.swollen), _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            block = {role: value[rows] for role, value in self.amounts.items()}
+            for score, z in scores.zscores(self.visits[rows], block, wanted).items():
+                result[score][rows] = z
+        for score in wanted:
+            if "weight" in NEEDS[score]:
+                result[score][self.swollen] = np.nan
+        return result
+
+    def preterm_notes(self, scored: np.ndarray) -> list[str]:
+        """How many of the `scored` visits were those of preterm infants."""
+        if (gestation := self.visits.gestation) is None:
+            return []
+        young, preterm, unknown = (
+            np.count_nonzero(rows & scored)
+            for rows in (self.visits.young, self.visits.preterm, np.isnan(gestation))
+        )
+        note = (
+            f"Of {preterm:,} rows of preterm infants, {young:,} were scored by INTERGROWTH-21st's "
+            f"standards, and {preterm - young:,} by WHO's at the corrected age."
+        )
+        note = note if preterm else "No scored child was born preterm."
+        return [note + f" {unknown:,} rows with no gestational age count as term." * bool(unknown)]
+
+    def why_unscored(self, score: str, z: np.ndarray) -> dict[str, np.ndarray]:
+        """The positions at which `z` is NaN, by the first reason that applies."""
+        rows = np.flatnonzero(np.isnan(z))
+        visits, amounts = self.visits[rows], {r: self.amounts[r][rows] for r in NEEDS[score]}
+        reasons = {
+            "missing sex": visits.sex < 0,
+            **{f"missing {role}": np.isnan(value) for role, value in amounts.items()},
+            "missing or infinite age": np.isnan(visits.days),
+            "age before birth": visits.days < 0,
+            "no score from a weight with oedema": self.swollen[rows] & ("weight" in amounts),
+            **scores.why_unscored(score, visits, amounts),
+            "outside the standards' tables": np.ones(len(rows), dtype=bool),
+        }
+        first = np.argmax(list(reasons.values()), axis=0)
+        return {why: rows[first == k] for k, why in enumerate(reasons) if (first == k).any()}
+
+
+def measure(
+    frame: pd.DataFrame, options: ReadOptions, days: np.ndarray, sex: np.ndarray, wanted: list[str]
+) -> Measured:
+    """What the `wanted` scores need, from a table whose measurement columns are already numbers."""
+    needed = {role for score in wanted for role in NEEDS[score]}
+    amounts = {role: _metric(frame, options, role) for role in sorted(needed - {"length"})}
     position: np.ndarray = np.full(len(frame), -1, dtype=np.int8)
     if "length" in needed:
-        measured["length"], position = _length(frame, options, Children(sex, days))
+        amounts["length"], position = _length(frame, options, who.Children(sex, days))
+    gestation = None
+    if (name := options.gestational_age) is not None:
+        gestation = codes.gestation_in_days(floats(frame[name]), options.gestational_age_unit, name)
+    visits = Visits(sex, days, position, gestation)
     if not options.trust_values:
-        _check_against_age(sex, days, measured, options)
+        _check_against_age(visits, amounts, options)
+    swollen = np.zeros(len(frame), dtype=bool)
     if options.oedema is not None and "weight" in needed:
-        measured["weight"] = np.where(_swollen(frame[options.oedema]), np.nan, measured["weight"])
-    result = {score: np.empty(len(frame)) for score in scores}
-    for start in range(0, len(frame), _BLOCK):
-        rows = slice(start, start + _BLOCK)
-        children = Children(sex[rows], days[rows], position[rows])
-        block = {role: value[rows] for role, value in measured.items()}
-        for score, z in who.zscores(children, block, scores).items():
-            result[score][rows] = z
-    return result
+        swollen = codes.read_oedema(frame[options.oedema])
+    return Measured(visits, amounts, swollen)
 
 
 def _metric(frame: pd.DataFrame, options: ReadOptions, role: str) -> np.ndarray:
@@ -115,6 +125,7 @@ def _metric(frame: pd.DataFrame, options: ReadOptions, role: str) -> np.ndarray:
     if not options.trust_values and len(odd) > min(len(seen) / 2, max(2, len(seen) / 20)):
         typical = np.median(odd)
         fits = [name for name in _UNIT_NAMES if low <= typical * units.get(name, 0) <= high]
+        fits.sort(key=lambda name: name == "g" and typical < 1000)  # few children are so light
         advice = "Check their unit."
         if fits:
             advice = f"They look like {_UNIT_NAMES[fits[0]]}: if all are, pass "
@@ -127,35 +138,39 @@ def _metric(frame: pd.DataFrame, options: ReadOptions, role: str) -> np.ndarray:
 
 
 def _length(
-    frame: pd.DataFrame, options: ReadOptions, children: Children
+    frame: pd.DataFrame, options: ReadOptions, children: who.Children
 ) -> tuple[np.ndarray, np.ndarray]:
     """Length or height in cm, and the position in which it was measured."""
     length = _metric(frame, options, "length" if options.length is not None else "height")
     header = names.key(options.length)
     lying = "recumbent" in header and "height" not in header
     position: np.ndarray = np.full(len(frame), LYING if lying else -1, dtype=np.int8)
-    if options.length is not None and options.height is not None:
+    if options.length is None:
+        position[:] = STANDING
+    elif options.height is not None:
         height = _metric(frame, options, "height")
         stood = np.isnan(length) | (children.of_standing_age & ~np.isnan(height))
         length, position = np.where(stood, height, length), np.where(stood, STANDING, LYING)
     if options.position is not None:
-        advice = "Position is read from l (lying) or h (standing)."
-        stated = _decode(frame[options.position], _POSITIONS, advice)
+        stated = codes.read_position(frame[options.position], children.days, options.trust_values)
         position = np.where(stated < 0, position, stated)
     return length, position
 
 
 def _check_against_age(
-    sex: np.ndarray, days: np.ndarray, measured: dict[str, np.ndarray], options: ReadOptions
+    visits: Visits, measured: dict[str, np.ndarray], options: ReadOptions
 ) -> None:
     """Refuse measurements that are absurd at these ages but ordinary in another unit."""
-    sex, days = sample(sex), sample(days)
+    visits = visits[sample(np.arange(len(visits.days)))]
+    days = visits.days
 
     def misfit(score: str, age_factor: float = 1, factor: float = 1) -> float:
         role = NEEDS[score][0]
         # Older children are held against the oldest standard: enough to see a wrong unit.
         ages = np.minimum(days * age_factor, who.END_DAY - 1)
-        z = who.zscores(Children(sex, ages), {role: sample(measured[role]) * factor}, [score])
+        z = scores.zscores(
+            replace(visits, days=ages), {role: sample(measured[role]) * factor}, [score]
+        )
         known = ~np.isnan(z[score]) & ((days * age_factor < who.END_DAY) | (z[score] < 0))
         return abs(np.median(z[score][known])) if known.sum() >= ENOUGH_TO_JUDGE else np.nan
 
@@ -169,8 +184,9 @@ def _check_against_age(
             spelled("age_unit", unit): misfit(score, size / DAYS_PER_UNIT[stated_unit])
             for unit, size in age_units.items()
         }
-        unit, size = ("lb", KG_PER_UNIT["lb"]) if role == "weight" else ("in", CM_PER_UNIT["in"])
-        remedies[spelled(f"{role}_unit", unit)] = misfit(score, factor=size)
+        for unit in ("lb", "hg") if role == "weight" else ("in",):
+            size = (KG_PER_UNIT | CM_PER_UNIT)[unit]
+            remedies[spelled(f"{role}_unit", unit)] = misfit(score, factor=size)
         if better := [remedy for remedy, distance in remedies.items() if distance < 2]:
             raise DataError(
                 f"With ages in {stated_unit}, the typical {role} is {found:.0f} SD from WHO's "

@@ -7,35 +7,17 @@ import pytest
 import jaxgrowth as jg
 from jaxgrowth.data import limits
 from jaxgrowth.data.cleaning.guards import check_covariate
-
-RAW = {"outcome": "zwei", "sex": "sex", "weight": "weight"}
-
-
-def refused(match):
-    return pytest.raises(jg.DataError, match=match)
-
-
-def test_dates_that_could_be_day_or_month_first(read):
-    frame = pd.DataFrame({"id": 1, "b": "01/02/2020", "v": ["01/03/2020", "02/03/2020"], "z": 0.0})
-    dated = {"age": None, "birth_date": "b", "visit_date": "v"}
-    with refused("01/02/2020.*--date-order dmy"):
-        read(frame, **dated)
-    assert read(frame, **dated, date_order="dmy").ages.tolist() == [29, 30]
-    assert read(frame, **dated, date_order="mdy").ages.tolist() == [1, 32]
-    with refused("'31/02/2020' in row 0 .* not a date"):
-        read(frame.assign(v="31/02/2020"), **dated, date_order="dmy")
-    with refused("day counts"):
-        read(frame.assign(b=43831), **dated)
+from tests.data.helpers import WEIGHT, refused
 
 
 def test_sex_coded_zero_and_one(visits, read, assert_clean):
     girl = (visits["sex"] == "female") * 1
-    assert_clean(read(visits.assign(sex=girl + 1), **RAW), 0.002)
+    assert_clean(read(visits.assign(sex=girl + 1), **WEIGHT), 0.002)
     with refused("0/1.*--male"):
-        read(visits.assign(sex=girl), **RAW)
-    assert_clean(read(visits.assign(sex=girl), **RAW, male=0), 0.002)
+        read(visits.assign(sex=girl), **WEIGHT)
+    assert_clean(read(visits.assign(sex=girl), **WEIGHT, male=0), 0.002)
     with refused("not among the codes"):
-        read(visits.assign(sex=girl), **RAW, male=2)
+        read(visits.assign(sex=girl), **WEIGHT, male=2)
 
 
 @pytest.mark.parametrize(
@@ -59,10 +41,10 @@ def test_measurements_in_another_unit(role, score, unit, factor, visits, read, a
 def test_grades_of_oedema_are_not_read_as_yes_and_no(visits, read):
     visits["oedema"] = 2
     visits.loc[3, "oedema"] = 1
-    assert read(visits, **RAW, oedema="oedema").audit["row"].tolist() == [3]
+    assert read(visits, **WEIGHT, oedema="oedema").audit["row"].tolist() == [3]
     visits.loc[4, "oedema"] = 0
     with refused("Cannot read '2'"):
-        read(visits, **RAW, oedema="oedema")
+        read(visits, **WEIGHT, oedema="oedema")
 
 
 def test_ages_that_do_not_suit_the_unit(visits, read):
@@ -72,12 +54,12 @@ def test_ages_that_do_not_suit_the_unit(visits, read):
     with refused("fractions.*--age-unit"):
         read(months)
     with refused("ordinary with .*--age-unit months"):
-        read(months.round({"agedays": 0}), **RAW)
+        read(months.round({"agedays": 0}), **WEIGHT)
     assert read(months, trust_values=True).n_visits == len(visits)
 
 
 @pytest.mark.parametrize("code", [999.9, 9999, -99, 99.9])
-@pytest.mark.parametrize(("column", "options"), [("z", {}), ("weight", RAW)])
+@pytest.mark.parametrize(("column", "options"), [("z", {}), ("weight", WEIGHT)])
 def test_codes_for_missing(code, column, options, visits, read):
     visits.loc[5, column] = code
     with refused(f"{code} in row 5 of column '{column}'.*--missing"):
@@ -120,9 +102,9 @@ def test_a_ki_file_that_starts_at_day_one(visits, read, assert_clean):
     with refused("day 1.*--birth-day 1"):
         jg.read_cohort(ki, outcome="z")
     with refused("--birth-day 1"):
-        read(ki, id="subjid", **RAW)
+        read(ki, id="subjid", **WEIGHT)
     assert "--birth-day 1" in read(ki, id="subjid").notes[0]
-    assert_clean(jg.read_cohort(ki, **RAW, birth_day=1), 0.002)
+    assert_clean(jg.read_cohort(ki, **WEIGHT, birth_day=1), 0.002)
     assert jg.read_cohort(ki, outcome="z", birth_day=0).ages.min() == 1
 
 
@@ -131,10 +113,10 @@ def test_a_stray_word_among_numbers(visits, read, tmp_path):
     visits.loc[7, "weight"] = "refused"
     visits.to_csv(path := tmp_path / "visits.csv", index=False)
     with refused("'refused' in row 9 of column 'weight'.*--missing refused"):
-        read(path, **RAW)
+        read(path, **WEIGHT)
     with refused("'refused' in row 9"):
         check_covariate(read(path).column("weight"))
-    assert read(path, **RAW, missing="Refused").audit["row"].tolist() == [9]
+    assert read(path, **WEIGHT, missing="Refused").audit["row"].tolist() == [9]
 
 
 def test_limits(visits, read, monkeypatch, tmp_path):

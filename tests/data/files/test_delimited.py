@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+from tests.data.helpers import refused
 from tests.oracles import as_cohort
 
 
@@ -21,3 +22,36 @@ def test_shuffled_rows_are_sorted_whatever_the_size_of_the_ids(ids):
     frame = pd.DataFrame({"id": ids * 3, "agedays": [90] * 3 + [0] * 3 + [400] * 3, "zwfl": 0.1})
     expected = frame.sort_values(["id", "agedays"], ignore_index=True)
     pd.testing.assert_frame_equal(as_cohort(frame).to_frame(), expected)
+
+
+@pytest.mark.parametrize("separator", [",", "\t", ";"])
+@pytest.mark.parametrize(("opens", "closes"), [(9, 50), (9, 10), (9, None), (400, 500), (0, 5)])
+def test_a_stray_quote_never_swallows_rows(separator, opens, closes, read, tmp_path):
+    lines = ["id,agedays,z,note", *(f"{k},90,0.5,ok" for k in range(1, 600))]
+    lines[opens] = lines[opens].rpartition(",")[0] + ',"thin'
+    if closes:
+        lines[closes] += '"'
+    (path := tmp_path / "v.txt").write_text("\n".join(lines).replace(",", separator))
+    with refused(f"quote .* on line {opens + 1} of v.txt"):
+        read(path)
+
+
+@pytest.mark.parametrize("note", ['"seen twice,\nat 9, 10, 11 and noon"', '5" scar', '"a ""b"""'])
+def test_quotes_that_lose_nothing(note, read, tmp_path):
+    (path := tmp_path / "v.csv").write_text(f"id,agedays,z,note\n1,0,1,{note}\n1,90,2,ok\n")
+    assert read(path).values.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n", "\r\r\n", "\n"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_marks_and_line_ends_lose_no_cell(end, encoding, read, tmp_path):
+    lines = ['"note, if any","id","agedays","z"', ",1,0,0.5", "né,1,90,1", ",1,120,2"]
+    (path := tmp_path / "v.csv").write_bytes(end.join(lines).encode(encoding))
+    cohort = read(path)
+    assert cohort.values.tolist() == [0.5, 1, 2] and cohort.visits.columns[0] == "note, if any"
+
+
+def test_a_decimal_comma_in_every_row_is_not_taken_for_row_names(read, tmp_path):
+    (path := tmp_path / "v.csv").write_text("id,agedays,z\n1,0,0,5\n1,90,1,5\n")
+    with refused("more cells than the header"):
+        read(path)

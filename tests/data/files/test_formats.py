@@ -1,4 +1,8 @@
+import bz2
+import gzip
+import lzma
 import sys
+import zipfile
 
 import pandas as pd
 import pyreadstat
@@ -6,6 +10,7 @@ import pytest
 
 import jaxgrowth as jg
 from benchmarks.common import COLUMNS, paper_cohort
+from jaxgrowth.data import limits
 
 FROM_DATES = {"age": None, "birth_date": "born", "visit_date": "seen"}
 
@@ -102,7 +107,12 @@ def test_the_sheet_is_found_or_asked_for(visits, read, assert_clean, tmp_path):
 
 @pytest.mark.parametrize(
     ("suffix", "module"),
-    [("xlsx", "python_calamine"), ("parquet", "pyarrow.parquet"), ("sas7bdat", "pyreadstat")],
+    [
+        ("xlsx", "python_calamine"),
+        ("parquet", "pyarrow.parquet"),
+        ("sas7bdat", "pyreadstat"),
+        ("rds", "rdata"),
+    ],
 )
 def test_a_missing_extra_says_what_to_install(suffix, module, read, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
@@ -139,3 +149,35 @@ def test_utf8_whose_only_special_character_is_a_minus_sign(tmp_path):
     path = tmp_path / "visits.csv"
     path.write_bytes(frame.to_csv(index=False).replace("-", "−").encode())
     assert jg.read_cohort(path, **COLUMNS).values.tolist() == frame["zwfl"].tolist()
+
+
+@pytest.mark.parametrize(("packing", "ending"), [(gzip, "gz"), (bz2, "bz2"), (lzma, "xz")])
+@pytest.mark.parametrize("suffix", ["csv", "dta", "parquet"])
+def test_compressed_files(packing, ending, suffix, visits, read, assert_clean, tmp_path):
+    plain = tmp_path / f"v.{suffix}"
+    WRITERS.get(suffix, lambda f, p: f.to_csv(p, encoding="utf-16"))(visits, plain)
+    path = tmp_path / f"v.{suffix}.{ending}"
+    path.write_bytes(packing.compress(plain.read_bytes()))
+    assert_clean(read(path))
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(jg.DataError, match="Cannot read"):
+        read(path)
+
+
+def test_the_table_in_a_zip_is_found_or_asked_for(
+    visits, read, assert_clean, tmp_path, monkeypatch
+):
+    WRITERS["xlsx"](visits, tmp_path / "v.xlsx")
+    with zipfile.ZipFile(path := tmp_path / "study.zip", "w") as archive:
+        archive.write(tmp_path / "v.xlsx", "study/V.XLSX")
+        for name in ("README.txt", "study/load.do", "__MACOSX/study/._V.XLSX"):
+            archive.writestr(name, "Simulated, all of it")
+    assert_clean(read(path))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("pilot.csv", csv(visits.head(6)))
+    with pytest.raises(jg.DataError, match=r"several files.*--member"):
+        read(path)
+    assert read(path, member="pilot.csv").n_visits == 6
+    monkeypatch.setattr(limits, "MAX_TEXT_BYTES", 100)
+    with pytest.raises(jg.DataError, match="the limit is 100"):
+        read(path, member="pilot.csv")

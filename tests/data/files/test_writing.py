@@ -37,3 +37,11 @@ def test_inputs_and_unknown_formats_are_refused(tmp_path):
     with pytest.raises(jg.JaxgrowthError, match="output format"):
         write_table(FRAME, tmp_path / "out.doc")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["kept"]
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "csv", "parquet"])
+def test_long_ids_keep_every_digit(suffix, read, tmp_path):
+    ids = [10**17 + 1, 10**17 + 2, 254_701_000_001]
+    frame = pd.DataFrame({"id": pd.array([*ids, None], "Int64"), "agedays": 90, "z": 0.5})
+    write_table(frame, path := tmp_path / f"out.{suffix}")
+    assert read(path).visits.sort_index()["id"].tolist() == ids

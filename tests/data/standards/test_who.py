@@ -74,3 +74,20 @@ def test_the_inverse_gives_the_published_medians():
     assert jg.who_measurement("zwfl", 0, sex=2, length=45) == 2.4607
     with pytest.raises(jg.DataError, match="needs length"):
         jg.who_measurement("zwfl", 0, sex=2, age=1, age_unit="days")
+
+
+def test_a_height_alone_is_a_standing_height():
+    standing = REFERENCE[REFERENCE["position"] == "h"]
+    scores = jg.who_zscores(standing, **BY_AGE, height="length")
+    np.testing.assert_allclose(scores["zlen"], standing["zlen"], atol=0.005 + 1e-9, rtol=0)
+
+
+def test_position_as_a_number_or_for_all_rows():
+    numbered = REFERENCE.assign(position=REFERENCE["position"].map({"l": 1, "h": 2}))
+    expected = jg.who_zscores(REFERENCE, **ALL)
+    pd.testing.assert_frame_equal(jg.who_zscores(numbered, **ALL), expected)
+    lying = REFERENCE["position"] == "l"
+    scores = jg.who_zscores(REFERENCE[lying], **ALL | {"position": "lying"})
+    pd.testing.assert_frame_equal(scores, expected[lying])
+    with pytest.raises(jg.DataError, match="the young children stood"):
+        jg.who_zscores(numbered.assign(position=1 + (numbered["agedays"] < 731)), **ALL)

@@ -1,0 +1,1 @@
+"""The layouts that studies use, each brought to one row a visit."""
