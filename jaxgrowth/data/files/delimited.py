@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable
@@ -24,6 +25,7 @@ from jaxgrowth.errors import DataError
 
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]  # the last decodes nearly anything, so it comes last
 _SEPARATORS = "\t;|, "
+_ESCAPED_QUOTE = re.compile(rb'\\"[^,;|\t\r\n]')  # as R writes one, where others double it
 _COMMON_BLANKS = ["", "NA", "N/A", "NaN", "."]
 
 
@@ -39,13 +41,12 @@ def read(file: Stored, options: ReadOptions, verbatim: bool) -> Table:
     start = list(islice(opened := lines(), SAMPLE_ROWS))
     # pandas reads a path on all cores, but can lose a cell after an old Macintosh line end.
     source = file.source() if opened.newlines in ("\n", "\r\n") else lines()
-    separator, rows = _split(start, options, file.name)
+    escape = "\\" if _ESCAPED_QUOTE.search(raw) else None
+    separator, rows = _split(start, escape, options, file.name)
     row, _ = find_header(rows, options)
     header, sample = rows[row], rows[row + 1 :]
-    if row_names := _has_row_names(header, sample):
+    if _has_row_names(header, sample):
         header = ["", *header]
-    # R escapes a quote with a backslash, where others double it.
-    escape = "\\" if (row_names or separator == " ") and b'\\"' in raw else None
     width = max(map(len, [header, *sample]))
     decimal = options.decimal or values.decimal_mark({cell for cells in sample for cell in cells})
     text = (
@@ -93,12 +94,14 @@ def _encoding(raw: bytes, name: str) -> str:
     return "utf_8_sig" if encoding == "utf_8" else encoding
 
 
-def _split(lines: list[str], options: ReadOptions, name: str) -> tuple[str, list[list[str]]]:
+def _split(
+    lines: list[str], escape: str | None, options: ReadOptions, name: str
+) -> tuple[str, list[list[str]]]:
     """The separator that gives even rows under the expected header, and those rows."""
     splits = {
         mark: [
             [values.text_of(cell) for cell in row]
-            for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)
+            for row in csv.reader(lines, delimiter=mark, escapechar=escape, skipinitialspace=True)
         ]
         for mark in _SEPARATORS
     }
@@ -109,7 +112,7 @@ def _split(lines: list[str], options: ReadOptions, name: str) -> tuple[str, list
     }
     likely = [mark for mark in splits if even[mark] > max(even.values()) / 4]
     if not likely:
-        _refuse_stray_quotes(lines, ",", None, 2, name)
+        _refuse_stray_quotes(lines, ",", escape, 2, name)
         raise DataError(f"{name} holds no table with commas, semicolons, tabs or spaces.")
     best = max(likely, key=lambda m: (find_header(splits[m], options)[1], m != " ", even[m]))
     return best, splits[best]
