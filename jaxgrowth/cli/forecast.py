@@ -96,7 +96,7 @@ def _tidy(table: "pd.DataFrame", id_columns: tuple[str, ...]) -> "pd.DataFrame":
     """Say what needs saying, drop the ages that have passed, and give a compound id its columns."""
     import pandas as pd
 
-    from jaxgrowth.analyses.forecast import PAST
+    from jaxgrowth.analyses.prediction.forecast import PAST
 
     for note, rows in table["note"].value_counts().items():
         if note and rows:

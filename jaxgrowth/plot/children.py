@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from jaxgrowth.analyses.future import default_ages
-from jaxgrowth.analyses.groups import By, group_children
-from jaxgrowth.analyses.population import observed_means
+from jaxgrowth.analyses.prediction.future import default_ages
+from jaxgrowth.analyses.prediction.groups import By, group_children
+from jaxgrowth.analyses.prediction.population_mean import observed_means
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import DataError
 from jaxgrowth.inference.each import fit_each

@@ -10,13 +10,13 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter1d
 
-from jaxgrowth.analyses.forecast import forecast as forecast_table
-from jaxgrowth.analyses.future import default_ages, fitted_ages
-from jaxgrowth.analyses.groups import By, Groups, group_children, model_groups
-from jaxgrowth.analyses.population import observed_means
-from jaxgrowth.analyses.population import population_mean as mean_table
-from jaxgrowth.analyses.streams import COLUMNS
-from jaxgrowth.analyses.streams import streams as streams_table
+from jaxgrowth.analyses.prediction.forecast import forecast as forecast_table
+from jaxgrowth.analyses.prediction.future import default_ages, fitted_ages
+from jaxgrowth.analyses.prediction.groups import By, Groups, group_children, model_groups
+from jaxgrowth.analyses.prediction.population_mean import observed_means
+from jaxgrowth.analyses.prediction.population_mean import population_mean as mean_table
+from jaxgrowth.analyses.prediction.streams import COLUMNS
+from jaxgrowth.analyses.prediction.streams import streams as streams_table
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import DataError, JaxgrowthError
 from jaxgrowth.inference.estimate import Estimate

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from jaxgrowth import plot
-from jaxgrowth.analyses.groups import By, group_children, model_groups
-from jaxgrowth.analyses.streams import stream_groups, streams
+from jaxgrowth.analyses.prediction.groups import By, group_children, model_groups
+from jaxgrowth.analyses.prediction.streams import stream_groups, streams
 from jaxgrowth.data.checks import check_cohort
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.future import (
+from jaxgrowth.analyses.prediction.future import (
     Future,
     checked_number,
     checked_numbers,

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import norm
 
 import jaxgrowth as jg
-from jaxgrowth.analyses.forecast import predict_from
+from jaxgrowth.analyses.prediction.forecast import predict_from
 from jaxgrowth.engine.forecasting import Cases, Request
 from jaxgrowth.models.specification import bind
 from tests.oracles import as_cohort

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from jaxgrowth.analyses.forecast import bind_history, make_request, predict_from
-from jaxgrowth.analyses.future import checked_numbers, latest_visits
+from jaxgrowth.analyses.prediction.forecast import bind_history, make_request, predict_from
+from jaxgrowth.analyses.prediction.future import checked_numbers, latest_visits
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.forecasting import Cases, Request
 from jaxgrowth.errors import DataError, JaxgrowthError, ModelError

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.future import (
+from jaxgrowth.analyses.prediction.future import (
     MAX_AGES,
     checked_number,
     checked_numbers,
     fitted_ages,
     latest_visits,
 )
-from jaxgrowth.analyses.groups import By, group_children
+from jaxgrowth.analyses.prediction.groups import By, group_children
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
 from jaxgrowth.data.limits import require_rows
 from jaxgrowth.engine.runtime import computing

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.forecast import populations_of
-from jaxgrowth.analyses.future import (
+from jaxgrowth.analyses.prediction.forecast import populations_of
+from jaxgrowth.analyses.prediction.future import (
     MAX_AGES,
     checked_numbers,
     default_ages,
@@ -18,8 +18,8 @@ from jaxgrowth.analyses.future import (
     trait_columns,
     varying_columns,
 )
-from jaxgrowth.analyses.groups import By, Groups, group_children, model_groups
-from jaxgrowth.analyses.marginal_estimate import marginal_estimate
+from jaxgrowth.analyses.prediction.groups import By, Groups, group_children, model_groups
+from jaxgrowth.analyses.prediction.uncertainty import marginal_estimate
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.means import mean_paths
 from jaxgrowth.errors import ModelError

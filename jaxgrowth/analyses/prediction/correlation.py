@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxgrowth.analyses.forecast import EARLY, populations_of
-from jaxgrowth.analyses.future import checked_numbers, reverting_side, trait_columns
+from jaxgrowth.analyses.prediction.forecast import EARLY, populations_of
+from jaxgrowth.analyses.prediction.future import checked_numbers, reverting_side, trait_columns
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.pairs import pair_moments
 from jaxgrowth.engine.runtime import computing

@@ -1,0 +1,1 @@
+"""What a fit predicts: a child's future, the mean by age, streams and correlations."""
