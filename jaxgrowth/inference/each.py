@@ -98,12 +98,11 @@ def _axes(bound: Bound) -> Axes:
         with np.errstate(all="ignore"):
             guess = spec.model.guess(spec.structure, cohort, bound.visits.features)
         centre, unit = np.outer(guess.mean[:n_shape], ones), np.outer(guess.scale[:n_shape], ones)
-        if guess.rate == 0 and isinstance(spec.model, SDE):
+        if guess.rate == 0:
             gaps = np.diff(t, append=np.inf)
             gaps[cohort.last] = np.inf
             length = t[cohort.last] - t[cohort.first]
-            sign = spec.model.reversion(dict.fromkeys(spec.structure.names, 1.0))
-            centre[0], unit[0] = 0, sign / length
+            centre[0], unit[0] = 0, spec.model.rate_sign / length
             # From mildly explosive to a rate that forgets everything within the shortest gap.
             shortest = np.minimum.reduceat(gaps, cohort.first)
             span = np.array([-2 * ones, np.arcsinh(30 * length / shortest)])

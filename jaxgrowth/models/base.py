@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.engine.layout import Layout
+from jaxgrowth.engine.layout import Layout, Process
 from jaxgrowth.errors import ModelError, require_choice
 from jaxgrowth.models.first_visit import RULES, FirstVisitRule, cut_off_side
 from jaxgrowth.models.formulas import Encoding
@@ -83,6 +83,9 @@ class Model(ABC):
     time_scale: float = 365.25
     """Days in one unit of model time."""
 
+    has_slice_density: ClassVar[bool] = False
+    """Whether the value itself is a diffusion, as streams need."""
+
     def __post_init__(self) -> None:
         if not (isinstance(self.time_scale, Real) and 0 < float(self.time_scale) < np.inf):
             raise ModelError(f"time_scale is a positive number of days, not {self.time_scale!r}.")
@@ -139,6 +142,20 @@ class Model(ABC):
     @abstractmethod
     def equation(self) -> str:
         """The model as one line of plain text."""
+
+    @property
+    def rate_sign(self) -> float:
+        """A child reverts if this times its first parameter is positive. 0 if there is no rate."""
+        return 0.0
+
+    @property
+    def holds_inputs(self) -> bool:
+        """Whether what is read at one visit acts until the next."""
+        return False
+
+    def counting_process(self) -> Process | None:
+        """For errors that run over visit order, the process with the visit's number as its time."""
+        return None
 
     def visit_frame(self, cohort: Cohort) -> pd.DataFrame:
         """What formulas over visits may read: the data's columns, and model time `t`."""

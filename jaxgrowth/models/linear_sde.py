@@ -1,7 +1,7 @@
 """`dX = (a(t) X + b(t)) dt + g(t) dW` for the user's own functions."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -79,13 +79,17 @@ class LinearSDE(SDE):
     `parameters` gives each name a plausible value, from which fitting starts. The functions must
     broadcast, and be smooth between visits: each gap is integrated on 20 Gauss-Legendre nodes.
     Parameters in which `b` alone is linear, and one that is the log of `g`'s scale, are found and
-    are cheap to make random. The other options are described in `SDE`.
+    are cheap to make random. One whose sign decides that of `a` is the rate of reversion: as in the
+    built-in models, only children who revert are predicted and simulated. The other options are
+    described in `SDE`.
     """
 
     a: Coefficient
     b: Coefficient
     g: Coefficient
     parameters: Mapping[str, float] = field(default_factory=dict)
+    stored_roles: Sequence[Any] = field(default=(), kw_only=True, repr=False, compare=False)
+    """Set by `load`, where a saved fit's roles are not found from the functions."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.parameters, Mapping):
@@ -98,7 +102,10 @@ class LinearSDE(SDE):
         super().__post_init__()
 
     def roles(self) -> Roles:
-        return self._roles
+        if not self.stored_roles:
+            return self._roles
+        shape, noise, linear, shown, *rate = self.stored_roles  # format 1 holds no rate
+        return Roles(tuple(shape), noise, tuple(linear), tuple(shown), *rate)
 
     @cached_property
     def _roles(self) -> Roles:
@@ -136,7 +143,18 @@ class LinearSDE(SDE):
             elif is_linear([*linear, name]):
                 linear.append(name)
         shape = tuple(name for name in self.parameters if name != noise and name not in linear)
-        return Roles(shape, noise, tuple(linear), tuple(self.parameters))
+        roles = Roles(shape, noise, tuple(linear), tuple(self.parameters))
+        for name in shape:
+            values = np.array([point[name], -point[name]])
+            factor = -np.array([here[0], self._evaluate(t, point | {name: values[1]})[0]]) / values
+            if (factor > 0).all() or (factor < 0).all():
+                constant = same(factor, factor[0, 0])
+                return roles._replace(
+                    shape=(name, *(other for other in shape if other != name)),
+                    rate_factor=float(factor[0, 0] if constant else np.sign(factor[0, 0])),
+                    constant_rate=constant,
+                )
+        return roles
 
     def _evaluate(self, t: np.ndarray, values: Mapping[str, Any]) -> list[np.ndarray]:
         with jax.enable_x64(True):
@@ -181,8 +199,22 @@ class StoredSDE(LinearSDE):
     a: Coefficient = field(default=_not_saved, repr=False)
     b: Coefficient = field(default=_not_saved, repr=False)
     g: Coefficient = field(default=_not_saved, repr=False)
-    stored_roles: Sequence[Any] = ()
 
-    def roles(self) -> Roles:
-        shape, noise, linear, shown = self.stored_roles
-        return Roles(tuple(shape), noise, tuple(linear), tuple(shown))
+    def with_functions(self, given: object) -> LinearSDE:
+        """This model, with the functions of `given`."""
+        stored = self.roles()
+        if not isinstance(given, LinearSDE) or _unordered(given.roles()) != _unordered(stored):
+            raise ModelError(
+                "`model` does not have the parameters of the LinearSDE that was saved."
+            )
+        options = {f.name: getattr(self, f.name) for f in fields(self)}
+        model = replace(given, **options | {"a": given.a, "b": given.b, "g": given.g})
+        # Format 1 did not put the rate first, and the estimates follow the effects' order.
+        now, then = (
+            [k for k in r.shape if k in (self.random or ())] for r in (given.roles(), stored)
+        )
+        return replace(model, stored_roles=()) if now == then else model
+
+
+def _unordered(roles: Roles) -> tuple:
+    return set(roles.shape), roles.noise, roles.linear, roles.shown

@@ -56,6 +56,15 @@ class Regression:
 
 
 @dataclass(frozen=True)
+class CountedRegression(Regression):
+    """AR(1) errors over any whole number of visits. The first feature is the visit's number."""
+
+    def step(self, shape: Sequence[Array], before: Array, visit: Array) -> Transition:
+        decay = jnp.tanh(shape[0]) ** (visit[0] - before[0])
+        return Transition(decay, list(visit[1:] - decay * before[1:]), 1 - decay**2)
+
+
+@dataclass(frozen=True)
 class LMM(Model):
     """A linear mixed model. `fixed` and `random` are formulas in model time `t` and the columns.
 
@@ -174,6 +183,9 @@ class LMM(Model):
 
     def mean_basis(self, structure: Structure, features: Sequence[np.ndarray]) -> np.ndarray:
         return np.array(features[1:]).reshape(-1, len(features[0]))
+
+    def counting_process(self) -> Regression | None:
+        return CountedRegression("ar1") if self.residual == "ar1" else None
 
     def describe(self) -> str:
         return "Linear mixed model" if self.random else "Linear regression"

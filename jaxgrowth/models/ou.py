@@ -1,8 +1,7 @@
 """The Ornstein-Uhlenbeck process, `dX = alpha (beta - X) dt + sigma dW`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from jax import Array
@@ -26,7 +25,9 @@ class OU(SDE):
     """Reversion at the rate `alpha` toward the constant level `beta`. See `SDE` for the options."""
 
     def roles(self) -> Roles:
-        return Roles(("alpha",), self.noise, ("beta",), ("alpha", "beta", self.noise))
+        return Roles(
+            ("alpha",), self.noise, ("beta",), ("alpha", "beta", self.noise), rate_factor=1.0
+        )
 
     def dynamics(self) -> Dynamics:
         return OUDynamics()
@@ -39,9 +40,6 @@ class OU(SDE):
 
     def drift_basis(self, t: np.ndarray) -> np.ndarray:
         return np.ones((1, len(t)))
-
-    def reversion(self, parameters: Mapping[str, Any]) -> Any:
-        return parameters["alpha"]
 
     def describe(self) -> str:
         return "OU process"

@@ -1,8 +1,7 @@
 """`dX = (a1 X + a2 + a3 t + a4 t² + ...) dt + sigma (1 + g1 t + g2 t² + ...) dW`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -80,9 +79,8 @@ class PolynomialSDE(SDE):
     def roles(self) -> Roles:
         linear = tuple(f"a{k + 2}" for k in range(self.degree + 1))
         diffusion = tuple(f"g{k + 1}" for k in range(self.diffusion_degree))
-        return Roles(
-            ("a1", *diffusion), self.noise, linear, ("a1", *linear, self.noise, *diffusion)
-        )
+        shown = ("a1", *linear, self.noise, *diffusion)
+        return Roles(("a1", *diffusion), self.noise, linear, shown, rate_factor=-1.0)
 
     def dynamics(self) -> Dynamics:
         return PolynomialDynamics(self.degree)
@@ -94,9 +92,6 @@ class PolynomialSDE(SDE):
 
     def drift_basis(self, t: np.ndarray) -> np.ndarray:
         return polynomial.polyvander(t, self.degree).T
-
-    def reversion(self, parameters: Mapping[str, Any]) -> Any:
-        return -parameters["a1"]
 
     def describe(self) -> str:
         order = _ORDERS[self.degree] if self.degree < len(_ORDERS) else f"Degree-{self.degree}"

@@ -52,6 +52,10 @@ class Roles(NamedTuple):
     linear: tuple[str, ...]
     shown: tuple[str, ...]
     """All of them, in the order that they are shown."""
+    rate_factor: float = 0.0
+    """This times the first of `shape` is the rate of reversion, or it is 0 if there is none."""
+    constant_rate: bool = True
+    """If not, the rate changes with age or with other parameters, and only its sign is known."""
 
 
 class Typical(NamedTuple):
@@ -76,6 +80,8 @@ class SDE(Model):
     """A formula of time-varying terms added to `b`, held at their values from the earlier visit."""
     noise: str = "log_sigma"
     """Or "sigma2": covariates and the random effect then act on the variance itself."""
+
+    has_slice_density = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -116,7 +122,17 @@ class SDE(Model):
 
     def reversion(self, parameters: Mapping[str, Any]) -> Any:
         """The rate at which a child with these parameters reverts, if that is a constant."""
-        return None
+        roles = self.roles()
+        known = roles.rate_factor and roles.constant_rate
+        return roles.rate_factor * parameters[roles.shape[0]] if known else None
+
+    @property
+    def rate_sign(self) -> float:
+        return float(np.sign(self.roles().rate_factor))
+
+    @property
+    def holds_inputs(self) -> bool:
+        return bool(self.inputs)
 
     def transition(
         self, params: Mapping[str, Any], t0: Any, t1: Any, x0: Any
@@ -222,7 +238,8 @@ class SDE(Model):
         jump = typical_jump(cohort)
         typical["measurement_sd"] = Typical(0.4 * jump, 0.2 * jump)
         table = np.array([typical.get(name, Typical(0, 1)) for name in structure.names])
-        rate = 0 if self.reversion(dict.fromkeys(structure.names, 1.0)) else None
+        # The rate's own chart needs to know how the other parameters follow it.
+        rate = 0 if self.rate_sign and table[:, 2].any() else None
         return Guess(table[:, 0], table[:, 1], rate=rate, rate_power=table[:, 2])
 
     def mean_basis(self, structure: Structure, features: Sequence[np.ndarray]) -> np.ndarray:

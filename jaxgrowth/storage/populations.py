@@ -1,7 +1,6 @@
 """Records of a model, of what its formulas learnt, and of its parameters' values."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from jaxgrowth.errors import ModelError
@@ -32,12 +31,7 @@ def _model_from(record: dict, given: Model | None) -> Model:
             raise ModelError("`model` is only for a LinearSDE. This file holds its whole model.")
         return _MODELS[kind](**options)
     stored = StoredSDE(**options)
-    if given is None:
-        return stored
-    if not isinstance(given, LinearSDE) or given.roles() != stored.roles():
-        raise ModelError("`model` does not have the parameters of the LinearSDE that was saved.")
-    del options["stored_roles"]
-    return replace(given, **options)
+    return stored if given is None else stored.with_functions(given)
 
 
 def population_record(population: Population) -> dict:

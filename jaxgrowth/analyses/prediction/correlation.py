@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxgrowth.analyses.prediction.forecast import EARLY, populations_of
-from jaxgrowth.analyses.prediction.future import checked_numbers, reverting_side, trait_columns
+from jaxgrowth.analyses.prediction.future import checked_numbers, trait_columns
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.pairs import pair_moments
 from jaxgrowth.engine.runtime import computing
@@ -149,7 +149,7 @@ def _pairs(
                 slots = each.coefficients(len(covariates)) @ covariates
                 with computing(fit.device):
                     found = pair_moments(
-                        spec.layout, reverting_side(spec), each.factor, slots, visits, lags
+                        spec.layout, spec.model.rate_sign, each.factor, slots, visits, lags
                     )
                 total += share / len(populations) * found
         moments[:, complete] = np.asarray(total)[:, codes]

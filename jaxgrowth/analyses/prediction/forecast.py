@@ -14,7 +14,6 @@ from jaxgrowth.analyses.prediction.future import (
     features_at,
     fitted_ages,
     future_values,
-    reverting_side,
     varying_columns,
 )
 from jaxgrowth.data.cohort import Cohort
@@ -134,7 +133,7 @@ def predict_from(
 ) -> dict[str, np.ndarray]:
     spec = populations[0].spec
     matrices = np.array([each.coefficients(len(cases.covariates)) for each in populations])
-    return predict(spec.layout, reverting_side(spec), matrices, cases, request, device)
+    return predict(spec.layout, spec.model.rate_sign, matrices, cases, request, device)
 
 
 def bind_history(spec: Specification, history: Cohort) -> tuple[Bound, pd.Series]:

@@ -52,13 +52,6 @@ def default_ages(low: float, high: float, age_unit: str) -> np.ndarray:
     return np.unique(np.linspace(low, high, 25))
 
 
-def reverting_side(spec: Specification) -> float:
-    """What turns a child's first parameter into its rate of reversion, or 0 if nothing does."""
-    if not isinstance(spec.model, SDE):
-        return 0.0
-    return spec.model.reversion(dict.fromkeys(spec.structure.names, 1.0)) or 0.0
-
-
 def trait_columns(spec: Specification) -> list[str]:
     """The data columns that the model takes to be constant within a child."""
     found = (name for encoding in spec.encodings.values() for name in encoding.child_level)

@@ -14,7 +14,6 @@ from jaxgrowth.analyses.prediction.future import (
     features_at,
     future_values,
     latest_visits,
-    reverting_side,
     trait_columns,
     varying_columns,
 )
@@ -165,6 +164,6 @@ class _Curve:
             slots = np.hstack(list(matrices @ covariates[:, who[some]]))
             features = np.tile(self._features(who[some]), len(populations))
             given = (slots, features, self.bound.visits.entry, self.device)
-            paths = mean_paths(spec.layout, reverting_side(spec), *given)
+            paths = mean_paths(spec.layout, spec.model.rate_sign, *given)
             total += paths.reshape(*total.shape, -1) @ weights[some]
         return total[self.asked].T

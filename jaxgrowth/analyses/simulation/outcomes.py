@@ -7,7 +7,6 @@ import numpy as np
 from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.engine.walk import enter, walk
 from jaxgrowth.errors import ModelError
-from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Population
 
 _CANDIDATES = 128  # draws of the nonlinear effects, from which a given first visit picks one
@@ -43,9 +42,7 @@ class _Children:
             raise ModelError("sigma2 must be positive for every value of the covariates.")
 
     def _reverts(self, parameters: np.ndarray) -> np.ndarray:
-        model, named = self.spec.model, dict(zip(self.spec.structure.names, parameters))
-        rate = model.reversion(named) if isinstance(model, SDE) else None
-        return np.zeros(parameters.shape[1], bool) if rate is None else rate > 0
+        return self.spec.model.rate_sign * parameters[0] > 0
 
     def draw_nonlinear(self, rng: np.random.Generator) -> np.ndarray:
         """Parameters with the nonlinear effects added.
