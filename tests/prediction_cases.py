@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import pandas as pd
 
 import jaxgrowth as jg
+from jaxgrowth.inference.support import Support
 from jaxgrowth.models.parameters import LEAST_FLOOR
 from jaxgrowth.models.specification import Population, bind
 from tests.oracles import as_cohort, simulate_ou
@@ -46,6 +48,10 @@ class Known:
     def spec(self):
         return self.data.spec
 
+    @property
+    def support(self):
+        return Support.of(self.data.cohort).to(self.spec.age_unit).within(*self.spec.age_range)
+
     def populations(self, count):
         vectors = map(self.spec.parameters.vector, self.values[:count])
         return [Population(self.spec, vector, LEAST_FLOOR) for vector in vectors]
@@ -55,3 +61,7 @@ def entry_params(fit):
     population = fit.from_entry
     parameters = population.spec.parameters
     return dict(zip(parameters.labels, parameters.report(population.vector, population.floor)))
+
+
+def child(days, values, **columns):
+    return as_cohort(pd.DataFrame({"id": "c", "agedays": days, "zwfl": values, **columns}))

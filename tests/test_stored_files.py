@@ -26,7 +26,8 @@ def small_study(checkpoint):
 
 
 def figures(saved):
-    return [*saved.params, *jg.forecast(saved, as_cohort(HISTORY), [200])[["mean", "sd"]].iloc[0]]
+    forecast = jg.forecast(saved, as_cohort(HISTORY), [200], plug_in=True)
+    return [*saved.params, *forecast[["mean", "sd"]].iloc[0]]
 
 
 @pytest.mark.parametrize("name", ["sde", "lmm", "posterior"])

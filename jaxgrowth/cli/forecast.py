@@ -25,7 +25,7 @@ def forecast(
         list[str] | None,
         typer.Option(
             help="Ages to forecast, in the age unit, as in 15,18,24.",
-            show_default="monthly, to the oldest age fitted",
+            show_default="each month that the fit supports",
         ),
     ] = None,
     threshold: Annotated[float, typer.Option(help="p_below is for a value under this.")] = -2,
@@ -39,6 +39,19 @@ def forecast(
             help="A time-varying column's future value, or one for each age: diarrhoea=0."
         ),
     ] = None,
+    spacing: Annotated[
+        float | None,
+        typer.Option(
+            help="The gap between coming visits, for an SDE's inputs and AR(1) errors.",
+            show_default="the fitted cohort's median",
+        ),
+    ] = None,
+    extrapolate: Annotated[
+        bool, typer.Option("--extrapolate", help="Forecast even well beyond the ages fitted.")
+    ] = False,
+    plug_in: Annotated[
+        bool, typer.Option("--plug-in", help="Take a fit's estimates as known exactly.")
+    ] = False,
     device: Annotated[str, typer.Option(help="auto | cpu | gpu.")] = "auto",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the forecasts to this table.")
@@ -56,6 +69,7 @@ def forecast(
     fit = jg.load(saved_fit)
     history = source.cohort(outcome=fit.spec.outcome)
     options: dict[str, Any] = {"threshold": threshold, "level": level, "any_below": any_below}
+    options |= {"spacing": spacing, "extrapolate": extrapolate, "plug_in": plug_in}
     with progress.spinner():
         table = jg.forecast(fit, history, asked, future=_future(future), device=device, **options)
     table = _tidy(table, history.id)
@@ -96,14 +110,15 @@ def _tidy(table: "pd.DataFrame", id_columns: tuple[str, ...]) -> "pd.DataFrame":
     """Say what needs saying, drop the ages that have passed, and give a compound id its columns."""
     import pandas as pd
 
-    from jaxgrowth.analyses.prediction.forecast import PAST
+    from jaxgrowth.analyses.prediction.forecast import BEYOND, PAST
 
     for note, rows in table["note"].value_counts().items():
         if note and rows:
-            tell(f"{rows:,} rows{' left out' * (note == PAST)}: {note}.")
+            fate = {PAST: " left out", BEYOND: " have no forecast without --extrapolate"}
+            tell(f"{rows:,} rows{fate.get(str(note), '')}: {note}.")
     table = table[table["note"] != PAST].astype({"note": str}).reset_index(drop=True)
-    if beyond := table["extrapolated"].sum():
-        tell(f"{beyond:,} rows are at ages beyond those fitted, and are marked as extrapolated.")
+    if beyond := (table["extrapolated"] & table["mean"].notna()).sum():
+        tell(f"{beyond:,} rows are marked as extrapolated: few children were seen at their ages.")
     if len(id_columns) > 1:
         names = [f"{name}_id" if name in table.columns[1:] else name for name in id_columns]
         table = pd.concat([pd.DataFrame(list(table.pop("id")), columns=names), table], axis=1)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxgrowth.engine.blocks import CPU_WIDTH, Visits
+from jaxgrowth.engine.estimation import EstimationError
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.mixture import Mixture, Rung, Table
 from jaxgrowth.engine.runtime import devices_for, n_cores, spread
@@ -37,6 +38,8 @@ class Cases(NamedTuple):
     future_counts: np.ndarray
     covariates: np.ndarray
     """`[column, case]`."""
+    asked: np.ndarray
+    """Which of the future visits are wanted. The others are only stepped through."""
 
 
 class Request(NamedTuple):
@@ -50,9 +53,15 @@ class Request(NamedTuple):
 
 
 def predict(
-    layout: Layout, side: float, matrices: np.ndarray, cases: Cases, request: Request, device: str
+    layout: Layout,
+    side: float,
+    matrices: np.ndarray,
+    error: EstimationError | None,
+    cases: Cases,
+    request: Request,
+    device: str,
 ) -> dict[str, np.ndarray]:
-    """By name, a value for each case's future visits in turn: NaN where no two rules agreed.
+    """By name, a value for each future visit that is asked for: NaN where no two rules agreed.
 
     `matrices` is `[population, slot, column]`, and `side` is as in `rate_rule`.
     """
@@ -69,13 +78,17 @@ def predict(
         pairs = zip(cases.history.features, cases.future.features)
         ahead = np.stack([np.vstack([was[first + counts - 1], x[rows]]) for was, x in pairs], 1)
         slots = np.einsum("psc,ck->spk", matrices, cases.covariates[:, who])
-        mixture = Mixture(layout, side, devices, cases.history, first, counts, ahead, live, slots)
+        live &= cases.asked[rows]
+        past, doubt = (cases.history, first, counts), np.zeros(live.shape)
+        mixture = Mixture(layout, side, devices, *past, ahead, live, slots, doubt)
+        if error:
+            mixture.add_error(LADDER[0], error, cases.covariates[:, who])
         with np.errstate(all="ignore"):
             found = _answer(mixture, request, cases.future.values[rows])
         result[:, (offsets[who] + step)[live]] = found[:, live]
 
     spread(one, _chunks(cases, len(matrices)))
-    return dict(zip(names, result))
+    return dict(zip(names, result if cases.asked.all() else result[:, cases.asked]))
 
 
 def _chunks(cases: Cases, n_populations: int) -> Iterator[tuple[np.ndarray, int]]:
@@ -106,7 +119,8 @@ def _answer(mixture: Mixture, request: Request, observed: np.ndarray) -> np.ndar
         part, own = mixture.take(who), summary[..., who]
         if request.any_below:
             # The single visits' probabilities are exact, and bound the simulated one.
-            least, most = np.maximum.accumulate(own[2]), np.minimum(np.cumsum(own[2], 0), 1)
+            single = np.where(part.live, own[2], 0)
+            least, most = np.maximum.accumulate(single), np.minimum(np.cumsum(single, 0), 1)
             extra[0][:, who] = np.clip(part.ever_below(ladder[k], request.threshold), least, most)
         if request.scores:
             extra[-2:, :, who] = _scores(part, ladder[k], own, observed[:, who], request.level)
@@ -120,8 +134,8 @@ def _climb(
     targets = ndtri((1 + request.level) / 2) * np.array([-1, 1])[:, None, None]
     rough = mixture.evaluate(ladder[0], np.full((3, *mixture.live.shape), request.threshold))
     last = np.array([rough.mean, rough.sd, rough.below[0], *(rough.mean + targets * rough.sd)])
-    summary, who = np.empty_like(last), np.arange(last.shape[-1])
-    reached = np.zeros_like(who)
+    summary, who = last.copy(), np.arange(last.shape[-1])
+    reached, waiting = np.zeros_like(who), mixture.live
     for k in range(1, len(ladder)):
         top = k + 1 == len(ladder)
         # Below the top, the next rung checks the quantiles, so a longer last step is safe.
@@ -134,12 +148,15 @@ def _climb(
         tolerance = LAST_TOLERANCE if top else TOLERANCE
         if k == 1:
             tolerance = np.inf if top else -1.0
-        unsettled = ~(moved.max(0) <= tolerance) & mixture.live
-        summary[..., who], reached[who] = np.where(unsettled, np.nan, found), k
+        # A row that has settled stays, however far the child's other rows must climb.
+        unsettled = ~(moved.max(0) <= tolerance) & waiting
+        summary[..., who] = np.where(waiting, np.where(unsettled, np.nan, found), summary[..., who])
+        reached[who] = k
         moving = unsettled.any(0)
         if top or not moving.any():
             break
         mixture, who, last = mixture.take(moving), who[moving], found[..., moving]
+        waiting = unsettled[:, moving]
     return summary, reached
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxgrowth.engine import outlook
 from jaxgrowth.engine.blocks import Packed, Visits, pack, unpack
+from jaxgrowth.engine.estimation import EstimationError, added_sd
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.marginal import Effort, device_rule
 from jaxgrowth.engine.quadrature import integrate, prior_placement
@@ -53,7 +54,8 @@ def excerpt(visits: Visits, first: np.ndarray, counts: np.ndarray) -> Visits:
 def _uniforms(rows: int) -> np.ndarray:
     from scipy.stats import qmc
 
-    points = qmc.Sobol(rows, rng=0).random(BATCHES * PATHS)
+    # Unscrambled, a row's points do not depend on the number of rows. Each node shifts them.
+    points = qmc.Sobol(rows, scramble=False).random(BATCHES * PATHS)
     return points.reshape(BATCHES, PATHS, rows).swapaxes(1, 2).copy()
 
 
@@ -72,15 +74,17 @@ class Mixture:
     ahead: np.ndarray
     """`[row, feature, child]`: the last visit, then those to come."""
     live: np.ndarray
-    """`[row, child]`: which of those to come are not padding."""
+    """`[row, child]`: which of those to come are asked for, and not padding or steps between."""
     slots: np.ndarray
     """`[slot, population, child]`."""
+    doubt: np.ndarray
+    """`[row, child]`; see `Question`."""
     placed: np.ndarray | None = None
 
     def take(self, keep: np.ndarray) -> "Mixture":
         if keep.all():
             return self
-        names = ("first", "counts", "ahead", "live", "slots")
+        names = ("first", "counts", "ahead", "live", "slots", "doubt")
         kept = {name: getattr(self, name)[..., keep] for name in names}
         return replace(self, placed=self.placement[..., keep], **kept)
 
@@ -120,8 +124,26 @@ class Mixture:
         slots, placement = self.slots[lanes], self.placement[lanes]
         own = rate_rule(self.layout, self.side, slots, placement, rung.first)
         rule = device_rule(Effort(rung.other), packed.device)
-        ahead = self.ahead.take(lanes[-1], -1)
-        return outlook.Question(slots, packed.block, ahead, placement, own, rule)  # type: ignore[arg-type]
+        ahead, doubt = self.ahead.take(lanes[-1], -1), self.doubt.take(lanes[-1], -1)
+        return outlook.Question(slots, packed.block, ahead, placement, own, rule, doubt)  # type: ignore[arg-type]
+
+    def add_error(self, rung: Rung, error: EstimationError, covariates: np.ndarray) -> None:
+        """Fill in `doubt`, for one population. `covariates` is `[column, child]`."""
+        self.placement  # noqa: B018  # once, before the blocks ask for it at the same time
+
+        def work(packed: Packed, lanes: tuple) -> np.ndarray:
+            question = jax.device_put(self._question(rung, packed, lanes), packed.device)
+            slots, points = self.slots[lanes], [question.doubt] * 3
+
+            def moments(change: np.ndarray) -> np.ndarray:
+                moved = question._replace(slots=slots + change)
+                mean, square = map(np.asarray, outlook.distribution(self.layout, moved, points)[:2])
+                return np.array([mean, np.sqrt(square - mean**2)])
+
+            with np.errstate(all="ignore"):
+                return added_sd(error, covariates[:, lanes[-1]], moments)
+
+        self.doubt[:] = self._each_block(work)[:, 0]
 
     def evaluate(self, rung: Rung, points: np.ndarray) -> Table:
         """The moments, and the distribution at three `points` for each row and child."""
@@ -141,6 +163,7 @@ class Mixture:
 
         def work(packed: Packed, lanes: tuple) -> Any:
             question = self._question(rung, packed, lanes)
-            return outlook.ever_below(self.layout, question, threshold, uniforms, float(batches))
+            limits = np.where(self.live.take(lanes[-1], -1), threshold, -np.inf)
+            return outlook.ever_below(self.layout, question, limits, uniforms, float(batches))
 
         return self._each_block(work).mean(-2)

@@ -55,6 +55,8 @@ class Question(NamedTuple):
     first_rule: Rule
     """For the first swept effect. Each child has its own."""
     rule: Rule
+    doubt: Array
+    """`[row, child]`: the SD of a further error, one draw of which moves all of a child's rows."""
 
 
 class Node(NamedTuple):
@@ -125,11 +127,13 @@ def _average(
             effects, covariance = settle(solve(settle(system.form))[2:])
             child = layout.parameters(slots, u)
             level, *slopes = along(loadings(layout, slots, u), columns)
+            size = len(slopes)
+            further = {(size, j): jnp.full_like(level[0], j == size) for j in range(size + 1)}
             node = Node(
                 total(log_joint(layout, summary, slots, u, history.length)),
                 total([level, *(slope * v for slope, v in zip(slopes, effects))]),
-                slopes,
-                {(i - 1, j - 1): value for (i, j), value in covariance.items()},
+                [*slopes, question.doubt],
+                {(i - 1, j - 1): value for (i, j), value in covariance.items()} | further,
                 decay,
                 variance * settle(layout.noise_variance(child)),
                 jnp.asarray(layout.measurement_sd(child)) ** 2,
@@ -168,7 +172,7 @@ def distribution(layout: Layout, question: Question, points: Sequence[Array]) ->
 def ever_below(
     layout: Layout, question: Question, threshold: Array, uniforms: Array, batches: Array
 ) -> Array:
-    """`[row, child]`: the probability that some value up to that row is below `threshold`.
+    """`[row, child]`: the probability that some value up to that row is below its `threshold`.
 
     Paths are drawn to stay above it, and weighed by their chance of doing so (the Geweke,
     Hajivassiliou and Keane simulator). `uniforms` is `[batch, row, path]`. About `batches` of them
@@ -201,30 +205,31 @@ def _gains(node: Node) -> tuple[Array, Array, Array, Array]:
     decays, rows = jnp.stack([*(ones for _ in size), node.decay], 1), [*node.slopes, ones]
     fresh = node.variance.at[1:].add(-(node.decay[1:] ** 2) * node.variance[:-1])
     start = jnp.zeros((len(rows), *decays.shape[1:]))
-    if node.slopes:
-        known = jnp.array([[at(node.covariance, i, j) for j in size] for i in size])
-        start = start.at[:-1, :-1].set(known)
+    known = jnp.array([[at(node.covariance, i, j) for j in size] for i in size])
+    start = start.at[:-1, :-1].set(known)
 
     def visit(covariance: Array, given: tuple) -> tuple:
-        decay, row, noise = given
+        decay, row, noise, error = given
         covariance = (covariance * decay * decay[:, None]).at[-1, -1].add(noise)
         shared = (covariance * row).sum(1)
-        sd = jnp.sqrt(jnp.maximum((shared * row).sum(0) + node.error, 1e-20))
+        sd = jnp.sqrt(jnp.maximum((shared * row).sum(0) + error, 1e-20))
         return covariance - shared * shared[:, None] / sd**2, (decay, row, shared / sd, sd)
 
-    return lax.scan(visit, start, (decays, jnp.stack(rows, 1), fresh))[1]
+    # Two rows may share their `e`. A little error keeps the second from dividing by zero.
+    errors = node.error + 1e-6 * node.variance
+    return lax.scan(visit, start, (decays, jnp.stack(rows, 1), fresh, errors))[1]
 
 
 def _fall(node: Node, gains: tuple, threshold: Array, draws: Array) -> Array:
     """The share of a batch of paths that has fallen below, by row."""
 
     def visit(carry: tuple, given: tuple) -> tuple:
-        (state, standing), (mean, draw, decay, row, gain, sd) = carry, given
+        (state, standing), (limit, mean, draw, decay, row, gain, sd) = carry, given
         state = state * decay[:, None]
         value = total([mean, *(part * loading for part, loading in zip(state, row))])
-        above = settle(normal(settle((value - threshold) / sd))[0])
+        above = settle(normal(settle((value - limit) / sd))[0])
         surprise = settle(-ndtri(jnp.clip(draw * above, 1e-300, 1 - 1e-16)))
         return (state + gain[:, None] * surprise, standing * above), 1 - (standing * above).mean(0)
 
     start = (jnp.zeros((len(node.slopes) + 1, *draws.shape[1:])), jnp.ones(draws.shape[1:]))
-    return lax.scan(visit, start, (node.mean, draws, *gains))[1]
+    return lax.scan(visit, start, (threshold, node.mean, draws, *gains))[1]

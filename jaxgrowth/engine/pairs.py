@@ -75,16 +75,20 @@ def _moments(
     error = child[layout.noise + 1] ** 2 + doubt[layout.noise + 1] if layout.measured else 0
 
     mean, slopes = child[-1] * layout.has_start, rest[-1, :, None, None] * layout.has_start
-    states, own = [], 0 * noise
-    for step in _in_lanes(layout.process, child[: layout.n_shape], visits):
+    states, own, kept, leg = [], 0 * noise, 1.0, len(visits) // 2
+    twos = (visits[k : k + 3] for k in range(0, 2 * leg, 2))
+    steps = (x for two in twos for x in _in_lanes(layout.process, child[: layout.n_shape], two))
+    for k, step in enumerate(steps):
         (decay, variance, offset), columns = step[:3], step[3:]
         mean = decay * mean + offset + (columns * child[layout.linear]).sum(0)
         slopes = decay * slopes + np.tensordot(rest[layout.linear].T, columns, 1)
         own = decay**2 * own + noise * variance
-        states.append((mean, slopes, own))
+        kept = decay if k % leg == 0 else decay * kept
+        if k % leg == leg - 1:
+            states.append((mean, slopes, own))
     (m0, s0, v0), (m1, s1, _) = states
     # The real part of a complex power is the power itself, for a whole lag and any sign of decay.
-    carried = decay if (lags == 1).all() else ((decay + 0j) ** lags).real
+    carried = kept if (lags == 1).all() else ((kept + 0j) ** lags).real
     squares = [m**2 + (s**2).sum(0) + v + error for m, s, v in states]
     cross = m0 * m1 + (s0 * s1).sum(0) + carried * v0
     return (np.array([m0, m1, *squares, cross]) * weights).sum(1)
@@ -100,8 +104,9 @@ def pair_moments(
 ) -> np.ndarray:
     """`[5, case]`: both values' means, both mean squares, and the mean of their product.
 
-    `visits` is `[row, feature, case]`: the entry, the earlier age and the later. `side` is as in
-    `rate_rule`. `lags` counts the steps between the two, for a process that runs over visit order.
+    `visits` is `[row, feature, case]`: the entry, then as many steps to the earlier age as from it
+    to the later. Only an SDE may take more than one. `side` is as in `rate_rule`. `lags` counts
+    the steps between the two, for a process that runs over visit order.
     """
     width = LANES // FIRST_NODES if 0 in layout.random and layout.n_shape else LANES
 

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from jaxgrowth.inference.support import Support
 from jaxgrowth.models.specification import Bound, Population, Specification
 
 
@@ -11,6 +12,9 @@ class Estimate(Protocol):
 
     @property
     def device(self) -> str: ...
+
+    @property
+    def support(self) -> Support: ...
 
     @property
     def data(self) -> Bound:

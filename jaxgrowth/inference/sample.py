@@ -12,6 +12,7 @@ import pandas as pd
 from jaxgrowth.data.cohort import Cohort, audit_table
 from jaxgrowth.engine.runtime import choose_device
 from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.inference.support import Spans, Support
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Bound, Specification
@@ -26,12 +27,16 @@ class Sample:
     left_out: Mapping[str, int]
     """The number of rows, by reason."""
     covariate_means: tuple[float, ...]
+    supported_days: Spans = ()
+    """The spans of a `Support`. Format 1 has neither them nor the gap."""
+    gap_days: float | None = None
 
     @classmethod
     def of(cls, bound: Bound) -> "Sample":
         left_out = bound.audit["reason"].value_counts().to_dict() if len(bound.audit) else {}
         means = tuple(bound.covariates.mean(axis=1).tolist())
-        return cls(bound.cohort.n_children, bound.cohort.n_visits, left_out, means)
+        cohort, support = bound.cohort, Support.of(bound.cohort)
+        return cls(cohort.n_children, cohort.n_visits, left_out, means, support.spans, support.gap)
 
 
 def fingerprint(cohort: Cohort) -> str:
@@ -96,6 +101,17 @@ class FromSample:
                 "Use load(path, cohort=...) for this."
             )
         return self.bound
+
+    @cached_property
+    def support(self) -> Support:
+        """The ages near which enough children were seen, in the cohort's unit."""
+        sample, unit, (low, high) = self.sample, self.spec.age_unit, self.spec.age_range
+        if sample.gap_days is None and self.bound:
+            sample = Sample.of(self.bound)
+        if sample.gap_days is None:
+            gaps = max(self.n_visits / self.n_children - 1, 1)
+            return Support(((low, high),), (high - low) / gaps, unit)
+        return Support(sample.supported_days, sample.gap_days).to(unit).within(low, high)
 
     @cached_property
     def fingerprint(self) -> str:

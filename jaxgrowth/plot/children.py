@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from jaxgrowth.analyses.prediction.future import default_ages
 from jaxgrowth.analyses.prediction.groups import By, group_children
 from jaxgrowth.analyses.prediction.population_mean import observed_means
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import DataError
 from jaxgrowth.inference.each import fit_each
+from jaxgrowth.inference.support import Support
 from jaxgrowth.models.ou import OU
 from jaxgrowth.plot import style
 
@@ -27,10 +27,11 @@ def trajectories(
     A panel draws a random 250 children at most. Its mean is of all of them.
     """
     groups, rng = group_children(cohort, by), np.random.default_rng(seed)
-    ages = default_ages(cohort.ages.min(), cohort.ages.max(), cohort.age_unit)
+    support = Support.of(cohort).to(cohort.age_unit)
+    ages = support.round_ages()
     panels = style.panels(len(groups.keys), axes)
     points = np.column_stack([cohort.ages, cohort.values])
-    for k, (ax, observed) in enumerate(zip(panels, observed_means(cohort, groups, ages))):
+    for k, (ax, observed) in enumerate(zip(panels, observed_means(cohort, groups, ages, support))):
         members = rng.permutation(np.flatnonzero(groups.codes == k))
         drawn = members[:MOST_LINES]
         lines = [points[cohort.offsets[child] : cohort.offsets[child + 1]] for child in drawn]

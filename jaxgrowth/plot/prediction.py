@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter1d
 
 from jaxgrowth.analyses.prediction.forecast import forecast as forecast_table
-from jaxgrowth.analyses.prediction.future import default_ages, fitted_ages
 from jaxgrowth.analyses.prediction.groups import By, Groups, group_children, model_groups
 from jaxgrowth.analyses.prediction.population_mean import observed_means
 from jaxgrowth.analyses.prediction.population_mean import population_mean as mean_table
@@ -21,6 +20,7 @@ from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import DataError, JaxgrowthError
 from jaxgrowth.inference.estimate import Estimate
 from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.support import Support
 from jaxgrowth.plot import style
 from jaxgrowth.plot.children import find_children
 
@@ -29,6 +29,15 @@ MARGIN = 0.11  # of the ages, for each density beside the streams
 
 def _rows_of(table: pd.DataFrame, groups: Groups, k: int) -> pd.DataFrame:
     return table.merge(groups.keys.iloc[[k]]) if groups.keys.shape[1] else table
+
+
+def _mark_extrapolation(ax: Axes, support: Support, ages: pd.Series) -> None:
+    """Hatch the part of the range of `ages` near which few children were seen."""
+    edges = np.array([-np.inf, *np.ravel(support.spans), np.inf]).clip(ages.min(), ages.max())
+    gaps = [(low, high) for low, high in edges.reshape(-1, 2) if high - low > 1e-9]
+    for k, gap in enumerate(gaps):
+        label = "" if k else "Extrapolated"
+        ax.axvspan(*gap, fill=False, hatch="//", ec=style.VERMILION, lw=0, alpha=0.3, label=label)
 
 
 def population_mean(
@@ -57,7 +66,9 @@ def population_mean(
     groups = group_children(cohort, by)
     panels = style.panels(len(groups.keys), axes)
     for j, (name, fit) in enumerate(named):
-        given: dict[str, Any] = {"ages": np.linspace(*fit.spec.age_range, 96)} | options
+        given: dict[str, Any] = {
+            "ages": np.linspace(fit.support.low, fit.support.high, 96)
+        } | options
         table = mean_table(fit, by=by, level=level, **given)
         for k, ax in enumerate(panels):
             own = _rows_of(table, groups, k)
@@ -65,11 +76,13 @@ def population_mean(
                 "age", "lower", "upper", data=own, fc=style.colour(j), alpha=0.2, label=""
             )
             ax.plot(own["age"], own["mean"], label=style.plain(name), **style.line(j))
-    ages = default_ages(*spec.age_range, spec.age_unit)
-    for k, (ax, observed) in enumerate(zip(panels, observed_means(cohort, groups, ages))):
+    support = named[0][1].support
+    ages = support.round_ages()
+    for k, (ax, observed) in enumerate(zip(panels, observed_means(cohort, groups, ages, support))):
         # The mean of a stray visit or two would stretch the axis, and say nothing.
         means = observed["observed"].where(observed["n"] >= observed["n"].max() / 20)
         ax.plot(ages, means, "o", color=style.BLACK, ms=3.5, label="Observed")
+        _mark_extrapolation(ax, support, table["age"])
         style.title(ax, groups.name(k))
         style.label_axes(ax, spec.age_unit, f"Mean {spec.outcome}")
     style.legend(panels[0], loc="best")
@@ -94,7 +107,7 @@ def streams(
     cohort = fit.data.cohort
     groups = group_children(cohort, [name for name in paths.columns if name not in COLUMNS])
     panels = style.panels(len(groups.keys), axes, columns=2, size=(5.4, 4.4))
-    low, high = min(fit.spec.age_range[0], paths["age"].min()), paths["age"].max()
+    low, high = min(fit.support.low, paths["age"].min()), paths["age"].max()
     ends = np.concatenate([cohort.values[cohort.first], cohort.values[cohort.last]])
     span = [
         *np.quantile(ends, [0.005, 0.995]),
@@ -120,6 +133,7 @@ def streams(
         ax.plot(starts["age"], starts["z"], "o", color=style.BLACK, ms=2.5, label="Start", zorder=4)
         for visits, base, way in ((cohort.first, low, -1), (cohort.last, high, 1)):
             _density(ax, cohort.values[visits[members]], edges, base, way * MARGIN * (high - low))
+        _mark_extrapolation(ax, fit.support, paths["age"])
         style.title(ax, groups.name(k), f"{members.sum():,} children")
         style.label_axes(ax, cohort.age_unit, cohort.outcome)
         room = 1.1 * MARGIN * (high - low)
@@ -163,9 +177,10 @@ def forecast(
         raise DataError(
             f"The history has {history.n_children:,} children. Choose one with `child`."
         )
-    oldest = fitted_ages(fit.spec, history.age_unit)[1]
     ordered = sorted(levels, reverse=True)
     tables = [forecast_table(fit, history, ages, level=level, **options) for level in ordered]
+    if tables[0]["mean"].isna().all():
+        raise DataError(f"There is no forecast to draw: {tables[0]['note'].iloc[-1]}.")
     ax = style.one_axes(ax)
     for k, (level, table) in enumerate(zip(ordered, tables)):
         shade = style.shade(k, f"{100 * level:g}% interval")
@@ -175,8 +190,7 @@ def forecast(
             ax.vlines(table["age"], table["lower"], table["upper"], linewidth=10, **shade)
     ax.plot(table["age"], table["mean"], ".-", color=style.BLUE, label="Mean")
     ax.plot(history.ages, history.values, "o-", color=style.BLACK, ms=4, lw=0.8, label="Observed")
-    if table["age"].max() > oldest:
-        ax.axvline(oldest, color=style.VERMILION, linestyle=":", label="Oldest age fitted")
+    _mark_extrapolation(ax, fit.support.to(history.age_unit), table["age"])
     style.reference_line(ax, threshold)
     style.title(ax, f"Child {history.ids[0]}")
     style.label_axes(ax, history.age_unit, history.outcome)

@@ -24,12 +24,12 @@ def run(tmp_path, monkeypatch):
 
 
 def test_json_is_the_librarys_forecast(run):
-    result = run("--ages 100,400 --future x=1,0 --threshold -1 --level 0.5 --any-below --json")
+    result = run("--ages 100,380 --future x=1,0 --threshold -1 --level 0.5 --any-below --json")
     options = {"future": {"x": [1, 0]}, "threshold": -1, "level": 0.5, "any_below": True}
-    expected = jg.forecast(lmm_fit(), as_cohort(HISTORY), [100, 400], **options)
+    expected = jg.forecast(lmm_fit(), as_cohort(HISTORY), [100, 380], **options)
     found = pd.DataFrame(json.loads(result.stdout))
     pd.testing.assert_frame_equal(found, expected.astype({"note": str}), check_dtype=False)
-    assert "3 rows are at ages beyond those fitted" in result.stderr
+    assert "3 rows are marked as extrapolated" in result.stderr
 
 
 def test_a_pipe_gets_csv_without_the_ages_that_have_passed(run):
@@ -41,6 +41,13 @@ def test_a_pipe_gets_csv_without_the_ages_that_have_passed(run):
         [2, "a", 100],
     ]
     assert "3 rows left out: not after" in result.stderr
+
+
+def test_a_far_age_has_no_forecast_unless_the_user_insists(run):
+    refused, insisted = (run("--ages 900 --future x=0 " + x) for x in ("", "--extrapolate"))
+    assert "3 rows have no forecast without --extrapolate" in refused.stderr
+    counts = [pd.read_csv(io.StringIO(x.stdout))["mean"].count() for x in (refused, insisted)]
+    assert counts == [0, 3]
 
 
 def test_default_ages_go_to_a_file(run):

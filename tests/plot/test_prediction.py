@@ -68,7 +68,8 @@ def test_the_fan_is_the_forecast():
     np.testing.assert_allclose(line(ax, "Mean").get_ydata(), expected["mean"])
     outline = ax.collections[0].get_paths()[0].vertices[:, 1]
     assert outline.max() == pytest.approx(expected["upper"].max())
-    assert line(ax, "Oldest age fitted").get_xdata()[0] == cubic_fit().spec.age_range[1]
+    (hatched,) = ax.patches
+    assert (hatched.get_label(), hatched.get_x()) == ("Extrapolated", cubic_fit().support.high)
     with pytest.raises(jg.DataError, match="Choose one"):
         jg.plot.forecast(cubic_fit(), history)
 

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxgrowth.analyses.prediction.forecast import EARLY, populations_of
-from jaxgrowth.analyses.prediction.future import checked_numbers, trait_columns
-from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.analyses.prediction.arguments import checked_numbers, checked_spacing, populations_of
+from jaxgrowth.analyses.prediction.history import too_early
+from jaxgrowth.analyses.prediction.schedule import held_ages, regular_visits, trait_columns
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.pairs import pair_moments
 from jaxgrowth.engine.runtime import computing
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, unknown
@@ -44,25 +45,30 @@ def implied_correlation(
     *,
     given: Given = None,
     spacing: float | None = None,
+    extrapolate: bool = False,
 ) -> pd.DataFrame:
     """The correlation between a child's measured values at each pair of `ages`.
 
     `ages` are in the cohort's unit, and by default span it. `given` holds covariates' values; those
-    that it lacks are averaged over the fitted children. Errors that are AR(1) over visit order need
-    the `spacing` of visits, which by default is the cohort's median.
+    that it lacks are averaged over the fitted children. An SDE's inputs, and errors that are AR(1)
+    over visit order, need the `spacing` of visits, which by default is the cohort's median.
+
+    `attrs["extrapolated"]` lists the ages near which few children were seen. Well beyond those that
+    are supported the result is NaN, unless `extrapolate` insists.
     """
     populations_of(fit, 1)
-    everywhere = np.linspace(*fit.spec.age_range, DEFAULT_AGES)
-    grid = checked_numbers(everywhere if ages is None else ages, "ages")
+    grid = checked_numbers(fit.support.even_ages(DEFAULT_AGES) if ages is None else ages, "ages")
     if len(grid) > MAX_MATRIX_AGES:
         raise JaxgrowthError(f"ages has {len(grid):,} values, and the limit is {MAX_MATRIX_AGES}.")
     if any(np.ndim(value) for value in _as_dict(given).values()):
         raise JaxgrowthError("For a matrix, `given` takes one value of each covariate.")
     matrix, (row, column) = np.eye(len(grid)), np.triu_indices(len(grid), 1)
-    found = _pairs(fit, grid[row], grid[column], given, spacing)
+    found = _pairs(fit, grid[row], grid[column], given, spacing, extrapolate)
     matrix[row, column] = matrix[column, row] = found.correlation
     index = pd.Index(grid, name="age")
-    return pd.DataFrame(matrix, index, index)
+    table = pd.DataFrame(matrix, index, index)
+    table.attrs["extrapolated"] = grid[fit.support.lacks(grid)].tolist()
+    return table
 
 
 def regression_to_mean(
@@ -73,19 +79,22 @@ def regression_to_mean(
     *,
     given: Given = None,
     spacing: float | None = None,
+    extrapolate: bool = False,
 ) -> pd.DataFrame:
     """What to expect at the age `end`, of children who measured `start_z` at the age `start`.
 
     The arguments broadcast. `expected` has the SD `sd`, and its `change` from `start_z` is the sum
-    of the population's `trend` and of `regression` to the mean. See `implied_correlation` for the
-    options.
+    of the population's `trend` and of `regression` to the mean. `extrapolated` marks a pair with an
+    age near which few children were seen. `given`, `spacing` and `extrapolate` are as in
+    `implied_correlation`.
     """
     start, start_z, end = _columns(given, start=start, start_z=start_z, end=end)
-    found = _pairs(fit, start, end, given, spacing)
+    found = _pairs(fit, start, end, given, spacing, extrapolate)
     (expected, sd), trend = found.given(start_z), found.mean[1] - found.mean[0]
     table = {"start": start, "start_z": start_z, "end": end, "correlation": found.correlation}
     table |= {"expected": expected, "sd": sd, "change": expected - start_z, "trend": trend}
-    return pd.DataFrame(table | {"regression": expected - start_z - trend})
+    lacking = fit.support.lacks(start) | fit.support.lacks(end)
+    return pd.DataFrame(table | {"regression": expected - start_z - trend, "extrapolated": lacking})
 
 
 def conditional_z(
@@ -97,15 +106,17 @@ def conditional_z(
     *,
     given: Given = None,
     spacing: float | None = None,
+    extrapolate: bool = False,
 ) -> np.ndarray | float:
     """How far `end_z` is from what `start_z` led one to expect, in SDs.
 
     Over the population it has mean 0 and SD 1, and is uncorrelated with `start_z`. The arguments
-    broadcast, so each child may have its own ages and `given` values. A missing value gives NaN.
+    broadcast, so each child may have its own ages and `given` values. A missing value gives NaN, as
+    does an age well beyond the cohort's. The options are as in `implied_correlation`.
     """
     arguments = {"start": start, "start_z": start_z, "end": end, "end_z": end_z}
     start, start_z, end, end_z = _columns(given, **arguments)
-    expected, sd = _pairs(fit, start, end, given, spacing).given(start_z)
+    expected, sd = _pairs(fit, start, end, given, spacing, extrapolate).given(start_z)
     z = (end_z - expected) / sd
     return z if len(z) != 1 or any(map(np.ndim, arguments.values())) else float(z[0])
 
@@ -130,21 +141,31 @@ def _columns(given: Given, **arguments: ArrayLike) -> list[np.ndarray]:
 
 
 def _pairs(
-    fit: Estimate, start: np.ndarray, end: np.ndarray, given: Given, spacing: float | None
+    fit: Estimate,
+    start: np.ndarray,
+    end: np.ndarray,
+    given: Given,
+    spacing: float | None,
+    extrapolate: bool,
 ) -> _Pairs:
     populations = populations_of(fit, DRAWS)
     spec, age = populations[0].spec, _age_column(fit)
-    _check_ages(spec, start, end)
+    far, counted = _check_ages(fit, start, end, extrapolate), spec.model.counting_process()
+    if spacing is not None and not (counted or spec.model.holds_inputs):
+        raise JaxgrowthError("spacing is only for an LMM with residual='ar1', or an SDE's inputs.")
+    spacing = checked_spacing(spacing, fit.support.gap)
     known, patterns = _covariates(fit, age, given, len(start))
     cases = known.assign(**{"~early": np.minimum(start, end), "~late": np.maximum(start, end)})
-    complete = cases.notna().all(axis=1).to_numpy()
+    complete = cases.notna().all(axis=1).to_numpy() & ~far
     moments, cases = np.full((5, len(cases)), np.nan), cases[complete]
     if len(cases):
         codes = cases.groupby(list(cases), observed=True).ngroup().to_numpy()
         cases = cases.iloc[np.unique(codes, return_index=True)[1]]
-        lags, total = _lags(fit, (cases["~late"] - cases["~early"]).to_numpy(), spacing), 0.0
+        early, late = cases[["~early", "~late"]].to_numpy().T
+        lags, total = (late - early) / spacing if counted else np.ones(len(cases)), 0.0
+        ages, held = _steps(spec, early, late, spacing)
         for traits, share in patterns:
-            covariates, visits = _encode(spec, cases.assign(**traits), age)
+            covariates, visits = _encode(spec, cases.assign(**traits), age, ages, held)
             for each in populations:
                 slots = each.coefficients(len(covariates)) @ covariates
                 with computing(fit.device):
@@ -159,15 +180,20 @@ def _pairs(
     return _Pairs(mean, sd, correlation)
 
 
-def _check_ages(spec: Specification, start: np.ndarray, end: np.ndarray) -> None:
-    (low, high), ages = spec.age_range, np.concatenate([start, end])
-    if len(wrong := ages[np.isinf(ages) | (ages < low - EARLY * (high - low))]):
+def _check_ages(fit: Estimate, start: np.ndarray, end: np.ndarray, extrapolate: bool) -> np.ndarray:
+    """Which pairs have an age too far from the cohort's to be answered."""
+    support, ages = fit.support, np.array([start, end])
+    wrong = np.isinf(ages) | (
+        (too_early(support, ages) | support.is_far_from(ages)) & (not extrapolate)
+    )
+    if np.isinf(ages).any() or (wrong.size and wrong.any(0).all()):
         raise JaxgrowthError(
-            f"The fit says nothing of the age {wrong[0]:g}. It covers {low:g} to {high:g} "
-            f"{spec.age_unit}."
+            f"The fit says nothing of the age {ages[wrong][0]:g}. It covers {support}. "
+            "extrapolate=True gives an answer all the same."
         )
     if len(same := np.flatnonzero(start == end)):
         raise JaxgrowthError(f"Pair {same[0]} starts and ends at one age, {start[same[0]]:g}.")
+    return wrong.any(0)
 
 
 def _age_column(fit: Estimate) -> str:
@@ -204,26 +230,27 @@ def _covariates(
     return known, [(dict(zip(rest, key)), share) for key, share in shares[shares > 0].items()]
 
 
-def _lags(fit: Estimate, gaps: np.ndarray, spacing: float | None) -> np.ndarray:
-    """How many visits apart two ages are, where the errors run over visit order."""
-    if getattr(fit.spec.model, "residual", None) != "ar1":
-        if spacing is not None:
-            raise JaxgrowthError("spacing is only for an LMM with residual='ar1'.")
-        return np.ones_like(gaps)
-    if spacing is None:
-        cohort = fit.data.cohort
-        spacing = float(np.median(np.delete(np.diff(cohort.ages), cohort.last[:-1])))
-    if not 0 < spacing < np.inf:
-        raise JaxgrowthError(f"spacing is the positive gap between visits, not {spacing!r}.")
-    return gaps / spacing
+def _steps(
+    spec: Specification, early: np.ndarray, late: np.ndarray, spacing: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """`[row, case]`: ages from the entry through both of a pair, and where formulas are read."""
+    entry = spec.entry_day / DAYS_PER_UNIT[spec.age_unit]
+    if not spec.model.holds_inputs:
+        return np.array([np.minimum(entry, early), early, late]), np.array([early, early, late])
+    # Each leg passes every regular visit. Those outside it make steps of no length.
+    regular = regular_visits(entry, late.max(), spacing)[:, None]
+    ages = np.vstack([np.minimum(regular, early), early, regular[1:].clip(early, late), late])
+    return ages, held_ages(entry, ages, spacing)
 
 
-def _encode(spec: Specification, cases: pd.DataFrame, age: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each case as a child with two visits: its covariates, and `[row, feature, case]`."""
-    frame = cases.iloc[np.arange(2 * len(cases)) // 2]
-    frame = frame.assign(**{age: cases[["~early", "~late"]].to_numpy().ravel()})
-    pairs = Cohort(frame, 2 * np.arange(len(cases) + 1), (), age, spec.age_unit, spec.outcome)
-    encoded = spec.model.encode(pairs, spec.encodings)
-    visits = np.reshape(encoded.features, (-1, len(cases), 2)).transpose(2, 0, 1)[[0, 0, 1]]
-    visits[0, 0] = np.minimum(spec.entry, visits[1, 0])
+def _encode(
+    spec: Specification, cases: pd.DataFrame, age: str, ages: np.ndarray, held: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each case as a child with visits at `ages`: its covariates, and `[row, feature, case]`."""
+    rows, count = ages.shape
+    frame = cases.iloc[np.arange(count).repeat(rows)].assign(**{age: held.T.ravel()})
+    children = Cohort(frame, rows * np.arange(count + 1), (), age, spec.age_unit, spec.outcome)
+    encoded = spec.model.encode(children, spec.encodings)
+    visits = np.reshape(encoded.features, (-1, count, rows)).transpose(2, 0, 1)
+    visits[:, 0] = spec.model_time(ages)
     return encoded.covariates, visits

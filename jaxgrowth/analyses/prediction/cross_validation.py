@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from jaxgrowth.analyses.prediction.forecast import bind_history, make_request, predict_from
-from jaxgrowth.analyses.prediction.future import checked_numbers, latest_visits
+from jaxgrowth.analyses.prediction.arguments import checked_numbers
+from jaxgrowth.analyses.prediction.forecast import make_request, predict_from
+from jaxgrowth.analyses.prediction.history import bind_history
+from jaxgrowth.analyses.prediction.schedule import latest_visits, plan, varying_columns
+from jaxgrowth.analyses.prediction.uncertainty import estimation_error
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.engine.forecasting import Cases, Request
+from jaxgrowth.engine.forecasting import Request
 from jaxgrowth.errors import DataError, JaxgrowthError, ModelError
 from jaxgrowth.inference.fitting import fit
 from jaxgrowth.inference.result import normal_quantile
@@ -60,6 +63,8 @@ def cross_validate(
     a value under `threshold`. Lower is better, but for coverage. `crps_se` is the standard error of
     the model's difference from the best at that horizon, over children. The last value is given a
     normal error, with its RMSE at that horizon in the other folds.
+
+    `seed` decides the folds and the origins. `device` is "auto", "cpu" or "gpu".
     """
     named, request = _named(models), make_request(threshold, level)._replace(scores=True)
     if not isinstance(cohort, Cohort):
@@ -157,26 +162,22 @@ def _last_value(cohort: Cohort, pairs: _Pairs, held: np.ndarray, request: Reques
 def _held_out(
     model: Model, cohort: Cohort, held: np.ndarray, pairs: _Pairs, request: Request, device: str
 ) -> np.ndarray:
-    """`_SCORED` for each pair, or NaN where the origin is before the ages that were fitted."""
-    population = fit(model, cohort.select_children(~held), device=device).from_entry
+    """`_SCORED` for each pair, as `forecast` would give them, or NaN where it would give none."""
+    fitted = fit(model, cohort.select_children(~held), device=device)
+    population, support = fitted.from_entry, fitted.support
     cohort = replace(cohort, visits=cohort.visits.reset_index(drop=True))
-    bound, _ = bind_history(population.spec, cohort.select_children(held))
-    origin, target = (
-        bound.cohort.visits.index.get_indexer(cohort.visits.index[p]) for p in pairs[:2]
-    )
-    known = origin >= 0
-    starts, case = np.unique(origin[known], return_inverse=True)
-    # The visits between are forecast too, since inputs and AR(1) errors step through them.
-    counts = np.zeros_like(starts)
-    np.maximum.at(counts, case, (target - origin)[known])
-    child = bound.cohort.child[starts]
-    first = bound.cohort.first[child]
-    past, coming = (bound.visits, first, starts + 1 - first), (bound.visits, starts + 1, counts)
-    cases = Cases(*past, *coming, bound.covariates[:, child])
-    found = predict_from([population], cases, request, device)
-    rows = (np.cumsum(counts) - counts)[case] + (target - origin)[known] - 1
+    bound, _ = bind_history(population.spec, support, cohort.select_children(held))
+    own = bound.cohort
+    origin, target = (own.visits.index.get_indexer(cohort.visits.index[p]) for p in pairs[:2])
+    known = (origin >= 0) & ~support.is_far_from(cohort.ages[pairs.target])
     result = np.full((len(_SCORED), len(origin)), np.nan)
-    result[:, known] = [found[name][rows] for name in _SCORED]
+    if known.any():
+        (last, later), rows = np.unique([origin[known], target[known]], return_inverse=True, axis=1)
+        course = own if varying_columns(bound.spec, own) else None
+        cases = plan(bound, last, own.ages[later], course, support.gap, own.values[later])
+        error = estimation_error(fitted, len(bound.covariates))
+        found = predict_from([population], error, cases, request, device)
+        result[:, known] = [found[name][rows.ravel()] for name in _SCORED]
     return result
 
 

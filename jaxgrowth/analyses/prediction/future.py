@@ -1,4 +1,4 @@
-"""Visits that have not happened, in a model's terms."""
+"""The user's future values of time-varying columns, as a course for each child."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,95 +7,36 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
-from jaxgrowth.errors import DataError, JaxgrowthError, listing, unknown
-from jaxgrowth.models.sde import SDE
-from jaxgrowth.models.specification import Specification
-
-MAX_AGES = 3000
+from jaxgrowth.analyses.prediction.schedule import varying_columns
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.errors import DataError, listing, unknown
+from jaxgrowth.models.specification import Bound
 
 Future: TypeAlias = Mapping[str, Any] | pd.DataFrame
+NEXT_VISIT = 1.5
+"""An age within this many gaps of a child's last visit can be its next visit."""
 
 
-def checked_numbers(values: Any, name: str) -> np.ndarray:
-    """One number or several, sorted and without repeats."""
-    try:
-        numbers = np.unique(np.asarray(values, dtype=float))
-    except (TypeError, ValueError):
-        raise JaxgrowthError(f"{name} takes numbers, not {values!r}.") from None
-    if len(numbers) == 0 or not np.isfinite(numbers).all():
-        raise JaxgrowthError(f"{name} takes at least one number, and none may be missing.")
-    if len(numbers) > MAX_AGES:
-        raise JaxgrowthError(f"{name} has {len(numbers):,} values, and the limit is {MAX_AGES:,}.")
-    return numbers
-
-
-def checked_number(value: Any, name: str) -> float:
-    if not (isinstance(value, int | float | np.number) and np.isfinite(value)):
-        raise JaxgrowthError(f"{name} is one number, not {value!r}.")
-    return float(value)
-
-
-def fitted_ages(spec: Specification, age_unit: str) -> tuple[float, float]:
-    """The youngest and oldest ages that were fitted, in `age_unit`."""
-    ratio = DAYS_PER_UNIT[spec.age_unit] / DAYS_PER_UNIT[age_unit]
-    return spec.age_range[0] * ratio, spec.age_range[1] * ratio
-
-
-def default_ages(low: float, high: float, age_unit: str) -> np.ndarray:
-    """Round ages within a range: months, if that makes from 5 to about 40 of them."""
-    for days in 30.4375 * np.array([1, 3, 6, 12, 7 / 30.4375, 1 / 30.4375]):
-        step = days / DAYS_PER_UNIT[age_unit]
-        first, last = np.ceil(low / step - 1e-9), np.floor(high / step + 1e-9)
-        if 4 <= last - first <= 40:
-            return (np.arange(first, last + 1) * step + 0.0).clip(low, high)
-    return np.unique(np.linspace(low, high, 25))
-
-
-def trait_columns(spec: Specification) -> list[str]:
-    """The data columns that the model takes to be constant within a child."""
-    found = (name for encoding in spec.encodings.values() for name in encoding.child_level)
-    return sorted({*spec.model.child_columns(), *found})
-
-
-def varying_columns(spec: Specification, cohort: Cohort) -> list[str]:
-    """The data columns whose later values cannot be told from a history."""
-    known = {*trait_columns(spec), cohort.age}
-    return [name for name in spec.model.visit_columns() if name not in known]
-
-
-def features_at(
-    spec: Specification,
-    cohort: Cohort,
-    children: np.ndarray,
-    counts: np.ndarray,
-    ages: np.ndarray,
-    varying: Mapping[str, Any],
-) -> Sequence[np.ndarray]:
-    """What the process reads at `ages`, which hold `counts` ages for each of `children` in turn.
-
-    `varying` gives the values of `varying_columns` there.
-    """
-    if isinstance(spec.model, SDE) and not spec.model.inputs:
-        return [ages * DAYS_PER_UNIT[cohort.age_unit] / spec.model.time_scale]
-    owner = np.repeat(children, counts)
-    traits = {name: cohort.per_child(name)[0].array.take(owner) for name in trait_columns(spec)}
-    frame = pd.DataFrame({**traits, **varying, cohort.age: ages})
-    offsets = np.concatenate([[0], np.cumsum(counts)])
-    return spec.model.encode(
-        replace(cohort, visits=frame, offsets=offsets), spec.encodings
-    ).features
-
-
-def future_values(
+def future_course(
     future: Future | None,
-    names: Sequence[str],
-    cohort: Cohort,
-    ages: Any,
+    bound: Bound,
+    listed: Any,
     owner: np.ndarray,
-    at: np.ndarray,
-) -> dict[str, Any]:
-    """The user's values of the columns `names`, for the children `owner` at the ages `at`."""
+    ages: np.ndarray,
+    spacing: float,
+) -> Cohort | None:
+    """Each child's last visit, then the values that follow it. None if the model reads none.
+
+    The children `owner` are to be forecast at `ages`. Lists in `future` follow the ages `listed`.
+    """
+    cohort, holds = bound.cohort, bound.spec.model.holds_inputs
+    names, start = varying_columns(bound.spec, cohort), cohort.ages[cohort.last]
+    if isinstance(future, Mapping):
+        require_known(future, names)
+    if not names:
+        return None
+    if future is None and holds and (ages <= start[owner] + NEXT_VISIT * spacing).all():
+        return cohort  # an input acts from the earlier visit, so one step needs no more
     future = {} if future is None else future
     if missing := [name for name in names if name not in future]:
         raise DataError(
@@ -103,47 +44,76 @@ def future_values(
             f"future={{{missing[0]!r}: 0}}, or in a table by child and age."
         )
     if isinstance(future, pd.DataFrame):
-        values = _from_table(future, names, cohort, owner, at) if names else {}
+        owner, ages, values = _from_table(future, names, cohort, owner, ages, holds)
     else:
-        if extra := [name for name in future if name not in names]:
-            raise DataError(unknown("time-varying column in this model", extra[0], names or ["-"]))
-        given = np.ravel(np.asarray(ages, dtype=float))
-        order = np.argsort(given, kind="stable")
-        place = order[np.searchsorted(given[order], at)]
-        values = {}
-        for name, value in future.items():
-            if np.ndim(value) and len(value) != len(given):
-                raise DataError(f"{name} has {len(value)} future values for {len(given)} ages.")
-            values[name] = pd.Series(list(value) if np.ndim(value) else [value] * len(given))
-            values[name] = values[name].array.take(place)
+        owner, ages, values = _from_lists(future, listed, start, owner, ages, holds, spacing)
     for name, column in values.items():
-        if len(gaps := np.flatnonzero(pd.isna(column))):
-            child, age = cohort.ids[owner[gaps[0]]], at[gaps[0]]
+        if len(gaps := np.flatnonzero(column.isna())):
+            child, age = cohort.ids[owner[gaps[0]]], ages[gaps[0]]
             raise DataError(f"There is no future value of {name} for child {child} at age {age:g}.")
-    return values
+
+    owner, ages = np.append(np.arange(len(start)), owner), np.append(start, ages)
+    columns = {x: np.append(cohort.column(x).iloc[cohort.last], values[x]) for x in names}
+    frame = pd.DataFrame(columns | {cohort.age: ages}).take(np.lexsort((ages, owner)))
+    return replace(cohort, visits=frame, offsets=np.append(0, np.cumsum(np.bincount(owner))))
+
+
+def require_known(given: Mapping[str, Any], names: Sequence[str]) -> None:
+    if extra := [name for name in given if name not in names]:
+        raise DataError(unknown("time-varying column in this model", extra[0], names or ["-"]))
+
+
+def _from_lists(
+    future: Mapping[str, Any],
+    listed: Any,
+    start: np.ndarray,
+    owner: np.ndarray,
+    ages: np.ndarray,
+    holds: bool,
+    spacing: float,
+) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
+    listed = np.ravel(np.asarray(listed, dtype=float))
+    for name, value in future.items():
+        if np.ndim(value) and len(value) != len(listed):
+            raise DataError(f"{name} has {len(value)} future values for {len(listed)} ages.")
+    columns = {x: list(v) if np.ndim(v) else [v] * len(listed) for x, v in future.items()}
+    listed, order = np.unique(listed, return_index=True)
+    table = pd.DataFrame(columns).take(order)
+    if holds:
+        # An age that repeats the value before it must change nothing, and nor must the first.
+        changes = listed[1:][(table != table.shift()).any(axis=1).to_numpy()[1:]]
+        dates = np.column_stack([start + spacing, np.tile(changes, (len(start), 1))])
+        owner, column = np.nonzero(dates > start[:, None])
+        ages = dates[owner, column]
+    return owner, ages, table.take(np.searchsorted(listed, ages, "right").clip(1) - 1)
 
 
 def _from_table(
-    table: pd.DataFrame, names: Sequence[str], cohort: Cohort, owner: np.ndarray, at: np.ndarray
-) -> dict[str, Any]:
+    table: pd.DataFrame,
+    names: list[str],
+    cohort: Cohort,
+    owner: np.ndarray,
+    ages: np.ndarray,
+    holds: bool,
+) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
     if absent := [key for key in (*cohort.id, cohort.age) if key not in table]:
         raise DataError(f"The table of future values needs the columns {listing(absent)}.")
     child = cohort.ids.get_indexer(table.set_index(list(cohort.id)).index)
     table, child = table[child >= 0], child[child >= 0]
-    known = pd.MultiIndex.from_arrays([child, table[cohort.age].astype(float).round(6)])
+    dates = table[cohort.age].to_numpy(dtype=float, na_value=np.nan)
+    if np.isnan(dates).any():
+        raise DataError(f"Row {table.index[np.isnan(dates)][0]} of the future values has no age.")
+    known = pd.MultiIndex.from_arrays([child, dates.round(6)])
     if known.has_duplicates:
         row = table.index[known.duplicated()][0]
         raise DataError(f"Row {row} of the future values repeats a child and an age.")
-    rows = known.get_indexer(pd.MultiIndex.from_arrays([owner, at.round(6)]))
-    return {name: table[name].array.take(rows, allow_fill=True) for name in names}
-
-
-def latest_visits(cohort: Cohort, children: np.ndarray, ages: np.ndarray) -> np.ndarray:
-    """`[child, age]`: the position of the latest visit by each age, or else of the first.
-
-    `ages` are the same for all, or are `[child, age]`.
-    """
-    lowest, reach = cohort.ages.min(), np.ptp(cohort.ages) + 1
-    keys = cohort.child * reach + (cohort.ages - lowest)
-    asked = children[:, None] * reach + np.clip(ages - lowest, 0, reach - 1)
-    return np.searchsorted(keys, asked, side="right").clip(cohort.first[children, None] + 1) - 1
+    if holds:
+        # Every row counts, whether or not its age is asked for. A child with none gets an error.
+        later = dates > cohort.ages[cohort.last][child]
+        lacking = ~np.isin(owner, child[later])
+        owner, ages = (
+            np.append(child[later], owner[lacking]),
+            np.append(dates[later], ages[lacking]),
+        )
+    rows = known.get_indexer(pd.MultiIndex.from_arrays([owner, ages.round(6)]))
+    return owner, ages, table[names].reset_index(drop=True).reindex(rows)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.prediction.future import trait_columns
+from jaxgrowth.analyses.prediction.schedule import trait_columns
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.limits import MAX_LEVELS
 from jaxgrowth.errors import DataError, listing

@@ -6,25 +6,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.prediction.forecast import populations_of
-from jaxgrowth.analyses.prediction.future import (
-    MAX_AGES,
-    checked_numbers,
-    default_ages,
+from jaxgrowth.analyses.prediction.arguments import checked_numbers, populations_of
+from jaxgrowth.analyses.prediction.future import require_known
+from jaxgrowth.analyses.prediction.groups import By, Groups, group_children, model_groups
+from jaxgrowth.analyses.prediction.schedule import (
     features_at,
-    future_values,
+    held_ages,
     latest_visits,
+    regular_visits,
     trait_columns,
     varying_columns,
 )
-from jaxgrowth.analyses.prediction.groups import By, Groups, group_children, model_groups
 from jaxgrowth.analyses.prediction.uncertainty import marginal_estimate
-from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.means import mean_paths
-from jaxgrowth.errors import ModelError
+from jaxgrowth.errors import DataError, ModelError
 from jaxgrowth.inference.estimate import Estimate
 from jaxgrowth.inference.result import Fit, normal_quantile
-from jaxgrowth.models.sde import SDE
+from jaxgrowth.inference.support import Support
 from jaxgrowth.models.specification import Bound, Population, bind
 
 COLUMNS = ("age", "mean", "se", "lower", "upper", "observed", "observed_se", "n", "extrapolated")
@@ -40,6 +39,7 @@ def population_mean(
     ages: float | Sequence[float] | np.ndarray | None = None,
     level: float = 0.95,
     at: Mapping[str, Any] | None = None,
+    extrapolate: bool = False,
     draws: int = 400,
     device: str | None = None,
 ) -> pd.DataFrame:
@@ -47,9 +47,13 @@ def population_mean(
 
     `by` names the columns to group on. The default is the model's categorical covariates, and None
     pools all children. `lower` and `upper` are a pointwise band: by the delta method for a Fit, and
-    from `draws` for a Posterior. `observed`, its error and its count `n` are of the visits nearest
+    from `draws` for a Posterior. `observed`, its error and its count `n` are of the visits around
     each age. `ages` are monthly by default, in the cohort's unit. Time-varying columns follow each
     child's own latest value, unless `at` fixes them, as in `at={"diarrhoea": 0}`.
+
+    `level` is the band's. `extrapolated` marks ages near which few children were seen, and well
+    beyond those that are supported there is no mean unless `extrapolate` insists. `device` is
+    "auto", "cpu" or "gpu", and defaults to the fit's.
     """
     reach, populations = normal_quantile(level), populations_of(fit, draws)
     spec, device = populations[0].spec, device or fit.device
@@ -57,8 +61,9 @@ def population_mean(
     cohort = bound.cohort
     by = model_groups(spec, cohort) if isinstance(by, str) and by == "auto" else by
     groups = group_children(cohort, by, COLUMNS)
-    low, high = spec.age_range
-    grid = default_ages(low, high, spec.age_unit) if ages is None else checked_numbers(ages, "ages")
+    support = fit.support
+    grid = support.round_ages() if ages is None else checked_numbers(ages, "ages")
+    far = support.is_far_from(grid) & (not extrapolate)
     vectors = np.array([population.vector for population in populations])
     if isinstance(fit, Fit):
         centre, root = marginal_estimate(fit, bound)
@@ -66,10 +71,10 @@ def population_mean(
     elif fit.spec.model.first_visit == "condition" and fit.spec.layout.given:
         raise ModelError("This LMM's draws say little of the mean. Use first_visit='model'.")
     varied = [populations[0]._replace(vector=vector) for vector in vectors]
-    curve = _Curve(bound, grid, at or {}, device)
+    curve = _Curve(bound, np.where(far, support.high, grid), support.gap, at or {}, device)
 
     parts = []
-    for k, observed in enumerate(observed_means(cohort, groups, grid)):
+    for k, observed in enumerate(observed_means(cohort, groups, grid, support)):
         kinds, weights = _kinds(bound, np.flatnonzero(groups.codes == k))
         exact = curve.average(varied[:1], kinds, weights)[0]
         if len(kinds) > BAND_CHILDREN:
@@ -86,29 +91,33 @@ def population_mean(
         else:
             mean, se = curves.mean(0), curves.std(0)
             band = np.quantile(curves, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        model = pd.DataFrame(dict(zip(COLUMNS, (grid, mean, se, *band))))
-        parts.append(model.join(observed).assign(extrapolated=(grid < low) | (grid > high)))
+        model = pd.DataFrame(dict(zip(COLUMNS, (grid, *np.where(far, np.nan, [mean, se, *band])))))
+        parts.append(model.join(observed).assign(extrapolated=support.lacks(grid)))
     return groups.label(parts)
 
 
-def observed_means(cohort: Cohort, groups: Groups, ages: np.ndarray) -> list[pd.DataFrame]:
-    """For each group, the visits that are nearest each age, and within half a default spacing.
+def observed_means(
+    cohort: Cohort, groups: Groups, ages: np.ndarray, support: Support
+) -> list[pd.DataFrame]:
+    """For each group, the visits within half the default ages' spacing of each age.
 
     The error allows for a child's having several visits there.
     """
-    usual = default_ages(cohort.ages.min(), cohort.ages.max(), cohort.age_unit)
-    nearest = np.searchsorted((ages[:-1] + ages[1:]) / 2, cohort.ages, side="right")
-    used = np.abs(cohort.ages - ages[nearest]) <= np.diff(usual).max(initial=0) / 2
-    child, values, size = cohort.child[used], cohort.values[used], len(groups.keys) * len(ages)
-    cell = groups.codes[child] * len(ages) + nearest[used]
-    runs = np.flatnonzero(np.diff(cell, prepend=-1) | np.diff(child, prepend=-1))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        count, children = np.bincount(cell, minlength=size), np.bincount(cell[runs], minlength=size)
-        mean = np.bincount(cell, values, size) / count
-        squares = np.bincount(cell[runs], np.add.reduceat(values - mean[cell], runs) ** 2, size)
-        se = np.where(children > 1, np.sqrt(squares * children / (children - 1)) / count, np.nan)
-    columns = (part.reshape(-1, len(ages)) for part in (mean, se, count))
-    return [pd.DataFrame(dict(zip(COLUMNS[5:], parts))) for parts in zip(*columns)]
+    reach = np.diff(support.round_ages(), prepend=-np.inf).min() / 2
+    order = np.argsort(cohort.ages, kind="stable")
+    windows = np.searchsorted(cohort.ages[order], ages[:, None] + [-reach, reach])
+    found = np.empty((len(groups.keys), len(ages), 3))
+    for k, (begin, end) in enumerate(windows):
+        rows = np.sort(order[begin:end])
+        child, values, size = cohort.child[rows], cohort.values[rows], len(found)
+        group, runs = groups.codes[child], np.flatnonzero(np.diff(child, prepend=-1))
+        count, children = (np.bincount(x, minlength=size) for x in (group, group[runs]))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            mean = np.bincount(group, values, size) / count
+            by_child = np.add.reduceat(values - mean[group], runs)
+            squares = np.bincount(group[runs], by_child**2, size) * children / (children - 1)
+            found[:, k].T[:] = mean, np.where(children > 1, np.sqrt(squares) / count, np.nan), count
+    return [pd.DataFrame(part, columns=COLUMNS[5:8]).astype({"n": int}) for part in found]
 
 
 def _kinds(bound: Bound, who: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -126,31 +135,32 @@ def _kinds(bound: Bound, who: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class _Curve:
     """Mean curves at some ages, for any of a cohort's children under any populations."""
 
-    def __init__(self, bound: Bound, ages: np.ndarray, at: Mapping[str, Any], device: str) -> None:
+    def __init__(
+        self, bound: Bound, ages: np.ndarray, gap: float, at: Mapping[str, Any], device: str
+    ) -> None:
         self.bound, self.at, self.device = bound, at, device
-        spec, cohort = bound.spec, bound.cohort
-        self.ages = self.held = ages
-        if isinstance(spec.model, SDE) and spec.model.inputs:
-            # An input is held from one visit to the next, so it follows a typical schedule.
-            low, gaps = spec.age_range[0], np.delete(np.diff(cohort.ages), cohort.last[:-1])
-            gap = max(np.median(gaps), (ages[-1] - low) / MAX_AGES)
-            schedule = np.arange(low, max(ages[-1], low) + gap / 2, gap)
-            self.ages = np.union1d(ages, schedule)
-            self.held = schedule[np.searchsorted(schedule, self.ages, side="right").clip(1) - 1]
+        spec = bound.spec
+        require_known(at, varying_columns(spec, bound.cohort))
+        if several := [name for name, value in at.items() if np.ndim(value) or pd.isna(value)]:
+            raise DataError(f"`at` takes one value of {several[0]}.")
+        self.ages = self.held = np.unique(ages)
+        if spec.model.holds_inputs:
+            entry = spec.entry_day / DAYS_PER_UNIT[spec.age_unit]
+            self.ages = np.union1d(ages, regular_visits(entry, ages.max(), gap))
+            self.held = held_ages(entry, self.ages, gap)
         self.asked = np.searchsorted(self.ages, ages)
 
     def _features(self, who: np.ndarray) -> np.ndarray:
         spec, cohort, count = self.bound.spec, self.bound.cohort, len(self.ages)
-        names, ages = varying_columns(spec, cohort), np.tile(self.held, len(who))
-        fixed = [name for name in names if name in self.at]
-        varying = future_values(self.at, fixed, cohort, 0, who.repeat(count), 0 * ages)
-        if free := [name for name in names if name not in fixed]:
+        ages, held = np.tile(self.ages, len(who)), np.tile(self.held, len(who))
+        varying = dict(self.at)
+        if free := [name for name in varying_columns(spec, cohort) if name not in varying]:
             rows = latest_visits(cohort, who, self.held).ravel()
             varying |= {name: cohort.column(name).array.take(rows) for name in free}
-        flat = features_at(spec, cohort, who, np.full(len(who), count), ages, varying)
-        features = np.reshape(flat, (-1, len(who), count)).transpose(2, 0, 1)
-        features[:, 0] = spec.model_time(self.ages)[:, None]
-        return features
+        flat = features_at(self.bound, who, np.full(len(who), count), ages, held, varying)
+        # Before the entry a child is at its start, so an early age must not set the path going.
+        flat[0] = np.maximum(flat[0], spec.entry)
+        return np.reshape(flat, (-1, len(who), count)).transpose(2, 0, 1)
 
     def average(
         self, populations: Sequence[Population], who: np.ndarray, weights: np.ndarray

@@ -8,23 +8,17 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.prediction.future import (
-    MAX_AGES,
-    checked_number,
-    checked_numbers,
-    fitted_ages,
-    latest_visits,
-)
+from jaxgrowth.analyses.prediction.arguments import MAX_AGES, checked_number, checked_numbers
 from jaxgrowth.analyses.prediction.groups import By, group_children
+from jaxgrowth.analyses.prediction.schedule import latest_visits
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
 from jaxgrowth.data.limits import require_rows
 from jaxgrowth.engine.runtime import computing
 from jaxgrowth.engine.streams import TILE, Front, Steps, advance
 from jaxgrowth.errors import JaxgrowthError, ModelError
 from jaxgrowth.inference.result import Fit
-from jaxgrowth.models.sde import SDE
 
-COLUMNS = ("start_age", "start_z", "fold", "age", "z")
+COLUMNS = ("start_age", "start_z", "fold", "age", "z", "extrapolated")
 FOLDS = 10
 PAPER_DAYS = 730.5
 PAPER_STARTS = np.array([0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
@@ -50,6 +44,7 @@ def streams(
     start_z: Numbers = PAPER_Z,
     step: float | None = None,
     end: float | None = None,
+    extrapolate: bool = False,
     device: str | None = None,
 ) -> pd.DataFrame:
     """The most likely path from each start, within each group of the column `by`.
@@ -57,35 +52,44 @@ def streams(
     At each step, the child whose own slice density is highest at the present point moves it on.
     That is `fold` 0. Folds 1 to 10 are the same step by the heaviest child of each random tenth.
 
-    The grid is the paper's, cut to the ages observed: starts at 0.1 to 0.9 of 24 months, and steps
+    The grid is the paper's, cut to the ages supported: starts at 0.1 to 0.9 of 24 months, and steps
     of 0.01 of it. `start_ages`, `step` and `end` replace it, in the cohort's unit. No path starts
-    before a child of its group has been seen.
+    before a child of its group has been seen. `start_z` are the values to start from, and `seed`
+    decides the folds.
+
+    `extrapolated` marks ages near which few children were seen. A path may not go well beyond those
+    that are supported, unless `extrapolate` insists. `device` is "auto", "cpu" or "gpu".
     """
-    if not (isinstance(fit, Fit) and isinstance(fit.model, SDE)):
+    if not (isinstance(fit, Fit) and fit.model.has_slice_density):
         raise ModelError("Streams follow each child's slice density, so they need an SDE's Fit.")
     fit.require_converged()
     groups = group_children(fit.data.cohort, by, COLUMNS)
     grid = _grid(fit, start_ages, start_z, step, end)
+    for age in (grid.starts[0], grid.end):
+        if not extrapolate and fit.support.is_far_from(np.array(age)):
+            raise JaxgrowthError(
+                f"Too few children were seen near the age {age:g}. The fit covers {fit.support}. "
+                "extrapolate=True follows the paths all the same."
+            )
     lengths = np.floor((grid.end - grid.starts) / grid.step + 1e-6) + 1
     require_rows(int(lengths.sum()) * len(grid.z) * (FOLDS + 1) * len(groups.keys), "The result")
 
     parameters = fit.population.child_means(fit.data.covariates)
     for name, effects in fit.random_effects.items():
         parameters[fit.spec.structure.names.index(str(name))] += effects.to_numpy()
-    rng = np.random.default_rng(seed)
     with computing(device or fit.device):
         members = (np.flatnonzero(groups.codes == k) for k in range(len(groups.keys)))
-        table = groups.label([_group(fit, parameters, who, grid, rng) for who in members])
+        table = groups.label([_group(fit, parameters, who, grid, seed) for who in members])
     if table.empty:
         raise JaxgrowthError("No child had been seen before any of the starting ages.")
-    return table
+    return table.assign(extrapolated=fit.support.lacks(table["age"].to_numpy()))
 
 
 def _grid(
     fit: Fit, starts: Numbers | None, z: Numbers, step: float | None, end: float | None
 ) -> _Grid:
     unit = fit.spec.age_unit
-    low, high = fitted_ages(fit.spec, unit)
+    low, high = fit.support.low, fit.support.high
     origin, span = 0.0, PAPER_DAYS / DAYS_PER_UNIT[unit]
     if not ((low < PAPER_STARTS * span) & (PAPER_STARTS * span + span / 100 <= high)).any():
         origin, span = (
@@ -96,7 +100,8 @@ def _grid(
     if starts is None:
         end = min(high, origin + span) if end is None else checked_number(end, "end")
         starts = origin + PAPER_STARTS * span
-        starts = starts[(starts + step <= end + 1e-6 * step) | (starts == starts[0])]
+        usable = (starts + step <= end + 1e-6 * step) & ~fit.support.lacks(starts)
+        starts = starts[usable] if usable.any() else starts[:1]
     starts = checked_numbers(starts, "start_ages")
     end = high if end is None else checked_number(end, "end")
     if not step > 0 or (end - low) / step > 10 * MAX_AGES:
@@ -109,7 +114,7 @@ def _grid(
 
 
 def _group(
-    fit: Fit, parameters: np.ndarray, who: np.ndarray, grid: _Grid, rng: np.random.Generator
+    fit: Fit, parameters: np.ndarray, who: np.ndarray, grid: _Grid, seed: int
 ) -> pd.DataFrame:
     cohort = fit.data.cohort
     who = who[np.argsort(cohort.ages[cohort.first[who]], kind="stable")]
@@ -119,7 +124,7 @@ def _group(
     parts = {}
     for phase in np.unique(phases.round(6)):
         together = starts[phases.round(6) == phase]
-        ages, paths = _follow(fit, parameters, who, grid._replace(starts=together), rng)
+        ages, paths = _follow(fit, parameters, who, grid._replace(starts=together), seed)
         for k, start in enumerate(together):
             begun = ages > start - grid.step / 2
             z = paths[begun, :, k].T
@@ -132,8 +137,13 @@ def _group(
     return table[~empty] if empty.any() else table
 
 
+def dealing(seed: int, age: float) -> np.random.Generator:
+    """What deals the folds at an age. One stream for all would tie a path to the other starts."""
+    return np.random.default_rng([seed, int(np.float32(age).view(np.uint32))])
+
+
 def _follow(
-    fit: Fit, parameters: np.ndarray, who: np.ndarray, grid: _Grid, rng: np.random.Generator
+    fit: Fit, parameters: np.ndarray, who: np.ndarray, grid: _Grid, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ages, and the paths `[age, fold, start, z]`. `who` is in order of first visit."""
     spec, cohort, features = fit.spec, fit.data.cohort, fit.data.visits.features
@@ -163,8 +173,8 @@ def _follow(
     for at in range(0, len(ages) - 1, STEPS):
         some = np.minimum(at + np.arange(STEPS), len(ages) - 2)
         order = np.full((STEPS, size), -1, np.int32)
-        for row, count in zip(order, seen[at:-1]):
-            row[:count] = rng.permutation(count)
+        for row, count, age in zip(order, seen[at:-1], ages[at:]):
+            row[:count] = dealing(seed, age).permutation(count)
         inputs = np.zeros((STEPS, len(features) - 1, size))
         if len(features) > 1:
             held = latest_visits(cohort, who, ages[some]).T
@@ -212,7 +222,7 @@ def stream_groups(paths: pd.DataFrame, *, tolerance: float = 0.25) -> StreamGrou
     """Group the main paths from `streams` that merge: all of a stream end within `tolerance`."""
     from scipy.cluster.hierarchy import complete, fcluster
 
-    if not (isinstance(paths, pd.DataFrame) and set(COLUMNS) <= set(paths.columns)):
+    if not (isinstance(paths, pd.DataFrame) and set(COLUMNS[:5]) <= set(paths.columns)):
         raise JaxgrowthError("stream_groups takes the table that `streams` returns.")
     if not tolerance > 0:
         raise JaxgrowthError(f"tolerance is a positive distance in z, not {tolerance!r}.")

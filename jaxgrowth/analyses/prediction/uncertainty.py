@@ -1,13 +1,42 @@
-"""A fit's population with every visit an observation, and the uncertainty of that."""
+"""The error in a Fit's estimates, in the forms that predictions need."""
 
 import numpy as np
 
+from jaxgrowth.engine.estimation import EstimationError
 from jaxgrowth.engine.marginal import Effort
+from jaxgrowth.inference.estimate import Estimate
 from jaxgrowth.inference.objective import Objective
 from jaxgrowth.inference.result import Fit
 from jaxgrowth.models.specification import Bound
 
 STEP = 1e-3  # in a parameter's plausible range
+DRAWS = 20
+LARGE = 3000
+"""With this many children the error seldom matters, and is looked for before it is computed."""
+
+
+def coefficient_errors(fit: Estimate, n_columns: int) -> np.ndarray:
+    """`[move, slot, column]`: changes whose outer products sum to the coefficients' covariance.
+
+    It needs no data. An SDE's start that was not fitted with the rest is taken as known.
+    """
+    if not isinstance(fit, Fit):
+        draws = np.array([each.coefficients(n_columns) for each in fit.populations(DRAWS)])
+        return (draws - draws.mean(0)) / np.sqrt(len(draws))
+    spec, root = fit.from_entry.spec, _root(fit.vector_covariance)
+    parameters, layout = spec.parameters, spec.layout
+    fitted = (parameters.owner != layout.linear.stop) | fit.spec.layout.has_start
+    moves = np.zeros((len(root), layout.n_slots, n_columns))
+    moves[:, parameters.slot_map.slot[fitted], parameters.slot_map.column[fitted]] = root
+    return moves
+
+
+def estimation_error(fit: Estimate, n_columns: int) -> EstimationError | None:
+    """What a Fit's forecasts must add. A Posterior's draws carry their own."""
+    if not isinstance(fit, Fit):
+        return None
+    bias = 0 if fit.reml else fit.n_params / fit.n_children
+    return EstimationError(coefficient_errors(fit, n_columns), bias, fit.n_children >= LARGE)
 
 
 def marginal_estimate(fit: Fit, bound: Bound) -> tuple[np.ndarray, np.ndarray]:

@@ -102,7 +102,7 @@ def test_conditional_scores_are_standard_and_unrelated_to_the_start(sde):
 def test_an_input_needs_a_value_and_moves_the_level(holding):
     params = {"alpha": 8, "beta": 0.3, "input:x": -4, "log_sigma": 0.8, "start": 0, "sd(start)": 1}
     fit = holding(jg.OU(random=[], inputs="x", measurement_error=False), params)
-    table = jg.regression_to_mean(fit, 30, 0, 3000, given={"x": [0, 1]})
+    table = jg.regression_to_mean(fit, 30, 0, 3000, given={"x": [0, 1]}, extrapolate=True)
     np.testing.assert_allclose(table["expected"], [0.3, -0.2])
     with pytest.raises(jg.DataError, match="Give a value of x"):
         jg.implied_correlation(fit)

@@ -5,7 +5,9 @@ from scipy.stats import norm
 
 import jaxgrowth as jg
 from jaxgrowth.analyses.prediction.forecast import predict_from
-from jaxgrowth.engine.forecasting import Cases, Request
+from jaxgrowth.analyses.prediction.schedule import plan
+from jaxgrowth.analyses.prediction.uncertainty import estimation_error
+from jaxgrowth.engine.forecasting import Request
 from jaxgrowth.models.specification import bind
 from tests.oracles import as_cohort
 from tests.prediction_cases import SPLINE_LMM, cubic_fit, with_arms
@@ -47,9 +49,11 @@ def test_scores_equal_those_of_forecasts_made_by_hand():
 def test_a_mixtures_scores_agree_with_its_quantiles():
     fit = cubic_fit()
     frame = pd.DataFrame({"id": 1, "agedays": [0, 700], "zwfl": [0.5, -2.5], "site": "SA"})
-    bound, one = bind(fit.from_entry.spec, as_cohort(frame)), np.array([1])
-    cases = Cases(bound.visits, one - 1, one, bound.visits, one, one, bound.covariates)
-    found = predict_from([fit.from_entry], cases, Request(-2, 0.9, scores=True), "auto")
+    bound = bind(fit.from_entry.spec, as_cohort(frame))
+    cases = plan(bound, np.array([0]), np.array([700.0]), None, 30, np.array([-2.5]))
+    found = predict_from(
+        [fit.from_entry], estimation_error(fit, 2), cases, Request(-2, 0.9, scores=True), "auto"
+    )
     history, grid = as_cohort(frame[:1]), np.arange(-8.5, 12, 0.2)
     cdf = np.array([jg.forecast(fit, history, 700, threshold=z)["p_below"][0] for z in grid])
     crps = np.trapezoid(cdf[:31] ** 2, dx=0.2) + np.trapezoid((1 - cdf[30:]) ** 2, dx=0.2)

@@ -9,9 +9,9 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal, norm
 
 import jaxgrowth as jg
-from jaxgrowth.analyses.prediction.forecast import PAST
+from jaxgrowth.analyses.prediction.forecast import BEYOND, PAST
 from tests.oracles import as_cohort, covariance_of, simulate_ou
-from tests.prediction_cases import MONTH, Known, cubic_fit, entry_params, lmm_fit, with_arms
+from tests.prediction_cases import MONTH, Known, child, cubic_fit, entry_params, lmm_fit, with_arms
 
 COLUMNS = ["mean", "sd", "lower", "upper", "p_below"]
 NOISY_OU = jg.OU(
@@ -90,10 +90,6 @@ def simulated_any(weights, means, cov, threshold):
     return np.maximum.accumulate(means[node] + noise[..., 0] < threshold, axis=1).mean(0)
 
 
-def child(days, values, **columns):
-    return as_cohort(pd.DataFrame({"id": "c", "agedays": days, "zwfl": values, **columns}))
-
-
 def noisy_ou(*values):
     return Known.of(NOISY_OU, as_cohort(simulate_ou(0, 10, 25)), *values or [NOISY])
 
@@ -114,7 +110,9 @@ def test_the_cubic_sde_matches_a_dense_gaussian(days, y):
     mean = {name: params[name] + params.get(f"{name}:site[T.TZ]", 0) for name in names}
     t = np.append(days, ages) / 730.5
     mixture = given(np.array(y), *dense_sde(params, mean, t, 0 * t))
-    found = jg.forecast(fit, child(days, y, site="TZ"), ages, threshold=-1, any_below=True)
+    found = jg.forecast(
+        fit, child(days, y, site="TZ"), ages, threshold=-1, any_below=True, plug_in=True
+    )
     assert fit.spec.age_range[0] == 0
     np.testing.assert_allclose(found[COLUMNS], summarised(*mixture, -1), atol=5e-4)
     np.testing.assert_allclose(found["p_below_any"], simulated_any(*mixture, -1), atol=5e-3)
@@ -125,7 +123,8 @@ def test_the_cubic_sde_matches_a_dense_gaussian(days, y):
 )
 def test_error_inputs_and_a_deep_cut_match_a_dense_gaussian(days, y):
     ages, past, coming = [200, 400, 700], [1, 0, 1, 1, 0][: len(days)], [1, 0, 1]
-    found = jg.forecast(noisy_ou(), child(days, y, x=past), ages, future={"x": coming})
+    future = pd.DataFrame({"id": "c", "agedays": ages, "x": coming})
+    found = jg.forecast(noisy_ou(), child(days, y, x=past), ages, future=future)
     expected = summarised(*noisy_mixture(NOISY, days, y, ages, past + coming))
     np.testing.assert_allclose(found[COLUMNS], expected, atol=1e-3)
 
@@ -144,16 +143,18 @@ def test_an_lmm_with_a_spline_matches_a_dense_gaussian():
     fitted = fit.data.cohort.to_frame().assign(t=fit.data.cohort.days / 365.25)
     design = model_matrix(fit.model.fixed, fitted).model_spec.get_model_matrix(rows)
     p, z = fit.params, np.column_stack([np.ones(6), rows["t"]])
+    visit = np.array([0, 1, 2, 4, 6, 9])  # those to come are counted at the usual 30 days
     cov = z @ covariance_of(p, ["Intercept", "t"]) @ z.T
-    cov += p["residual_sd"] ** 2 * p["rho"] ** abs(np.arange(6) - np.arange(6)[:, None])
+    cov += p["residual_sd"] ** 2 * p["rho"] ** abs(visit - visit[:, None])
     mixture = given(y, np.ones(1), (design @ p[design.columns]).to_numpy()[None], cov[None])
 
     history = child(days[:3], y, arm="b", x=[0, 1, 0])
-    found = jg.forecast(fit, history, [300, 150, 200], future={"x": [0, 1, 1]}, any_below=True)
+    options = {"future": {"x": [0, 1, 1]}, "any_below": True, "plug_in": True}
+    found = jg.forecast(fit, history, [300, 150, 200], **options)
     np.testing.assert_allclose(found[COLUMNS], summarised(*mixture), atol=1e-7)
     np.testing.assert_allclose(found["p_below_any"], simulated_any(*mixture, -2), atol=3e-3)
     table = pd.DataFrame({"id": "c", "agedays": days[3:], "x": [1, 1, 0]})[::-1]
-    by_table = jg.forecast(fit, history, days[3:], future=table)
+    by_table = jg.forecast(fit, history, days[3:], future=table, plug_in=True)
     pd.testing.assert_frame_equal(by_table, found.drop(columns="p_below_any"))
 
 
@@ -171,7 +172,7 @@ def test_intervals_cover_and_probabilities_are_calibrated(new_children, months):
     values = new_children.values.reshape(-1, 25)
     history = new_children.select(np.isin(np.rint(new_children.ages / MONTH), months))
     later = [months[-1] + 1, months[-1] + 3, 24]
-    found = jg.forecast(cubic_fit(), history, np.array(later) * MONTH)
+    found = jg.forecast(cubic_fit(), history, np.array(later) * MONTH, plug_in=True)
     lower, upper, p = (found[k].to_numpy().reshape(-1, 3) for k in ("lower", "upper", "p_below"))
     seen = values[:, later]
     np.testing.assert_allclose(((lower < seen) & (seen < upper)).mean(0), 0.9, atol=0.02)
@@ -209,7 +210,10 @@ def test_a_saved_fit_forecasts_as_the_live_one(tmp_path):
     for fit, history, future in cases:
         fit.save(tmp_path / "fit.json")
         loaded = jg.load(tmp_path / "fit.json")
-        live, saved = (jg.forecast(f, history, [100, 900], future=future) for f in (fit, loaded))
+        live, saved = (
+            jg.forecast(f, history, [100, 900], future=future, extrapolate=True)
+            for f in (fit, loaded)
+        )
         pd.testing.assert_frame_equal(live, saved, check_exact=True)
         assert live["extrapolated"].tolist() == [False, True]
 
@@ -233,8 +237,8 @@ def test_rows_without_a_forecast_say_why():
 
 def test_visits_long_before_the_cohorts_entry_are_not_used():
     late = Known.of(NOISY_OU, as_cohort(simulate_ou(0, 10, enrol=(365, 365))), NOISY)
-    whole = jg.forecast(late, child([30, 360, 400], [5, 0, 1], x=0), 500)
-    rest = jg.forecast(late, child([360, 400], [0, 1], x=0), 500)
+    whole = jg.forecast(late, child([30, 360, 400], [5, 0, 1], x=0), 420)
+    rest = jg.forecast(late, child([360, 400], [0, 1], x=0), 420)
     np.testing.assert_allclose(whole[COLUMNS], rest[COLUMNS])
     assert "before the youngest age fitted" in whole["note"][0]
     assert rest["note"][0] == ""
@@ -270,9 +274,29 @@ def test_future_values_must_be_complete():
         jg.forecast(lmm_fit(), history, [100], future=table)
 
 
-def test_a_failed_fit_and_another_score_are_refused():
+def test_a_failed_fit_is_refused():
     with pytest.raises(jg.JaxgrowthError, match="did not converge"):
         jg.forecast(replace(cubic_fit(), failure="stalled"), child([50], [0], site="SA"), 100)
-    other = as_cohort(child([50], [0], site="SA", zlen=1.0).to_frame(), outcome="zlen")
-    with pytest.raises(jg.DataError, match="model is for zwfl"):
-        jg.forecast(cubic_fit(), other, 100)
+
+
+def test_a_mistyped_age_supports_nothing(tmp_path):
+    frame = simulate_ou(4, 100)
+    frame.loc[11, "agedays"] *= 10
+    fit, ages = jg.fit(jg.LMM("t"), as_cohort(frame)), [300, 370, 1460]
+    fit.save(tmp_path / "fit.json")
+    saved, history = jg.load(tmp_path / "fit.json"), child([50], [0])
+    found = jg.forecast(saved, history, ages)
+    assert found["note"].tolist() == ["", "", BEYOND] and np.isnan(found["mean"][2])
+    assert jg.forecast(saved, history, 1460)["note"][0] == BEYOND
+    assert jg.forecast(saved, history)["age"].max() == 11 * MONTH
+    for extrapolate in (False, True):
+        pairs = jg.regression_to_mean(saved, 50, 0, ages, extrapolate=extrapolate)
+        for table in (
+            jg.forecast(saved, history, ages, extrapolate=extrapolate),
+            jg.population_mean(fit, ages=ages, extrapolate=extrapolate),
+            pairs.rename(columns={"expected": "mean"}),
+        ):
+            assert table["extrapolated"].tolist() == [False, True, True]
+            assert table["mean"].notna().tolist() == [True, True, extrapolate]
+    assert jg.implied_correlation(saved, ages).attrs["extrapolated"] == ages[1:]
+    assert jg.implied_correlation(saved).index.max() == 336

@@ -4,6 +4,7 @@ import pytest
 from scipy.stats import norm
 
 import jaxgrowth as jg
+from jaxgrowth.analyses.prediction.streams import dealing
 from tests.oracles import as_cohort, simulate_ou
 from tests.prediction_cases import cubic_fit, lmm_fit
 
@@ -41,7 +42,15 @@ def paths():
 
 
 def test_the_default_grid_is_the_papers(paths):
-    assert list(paths.columns) == ["site", "start_age", "start_z", "fold", "age", "z"]
+    assert list(paths.columns) == [
+        "site",
+        "start_age",
+        "start_z",
+        "fold",
+        "age",
+        "z",
+        "extrapolated",
+    ]
     np.testing.assert_allclose(paths["start_age"].unique() / 730.5, [0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
     assert paths["start_z"].unique().tolist() == list(np.arange(-4, 2.1, 0.5))
     assert paths["fold"].unique().tolist() == list(range(11))
@@ -61,13 +70,13 @@ def test_folds_equal_a_plain_loop_and_unseen_children_are_left_out():
     options = {"start_ages": 2.5, "start_z": -1, "step": 1.25, "end": 20}
     found = jg.streams(cubic_fit(), by="site", seed=4, **options).query("site == 'SA'")
     own, first = children_of(cubic_fit(), "SA")
-    steps, rng = [], np.random.default_rng(4)
+    steps = []
     plain_loop(cubic_fit(), own, first, 2.5, -1, 1.25, 20, steps)
     order = np.argsort(first["agedays"].to_numpy(), kind="stable")
     assert 10 < np.isfinite(steps[0][0]).sum() < len(first) / 2
     table = found.pivot(index="age", columns="fold", values="z").to_numpy()[1:]
-    for row, (weight, following) in zip(table, steps, strict=True):
-        dealt = order[rng.permutation(np.isfinite(weight).sum())]
+    for k, (row, (weight, following)) in enumerate(zip(table, steps, strict=True)):
+        dealt = order[dealing(4, 2.5 + 1.25 * k).permutation(np.isfinite(weight).sum())]
         folds = [dealt, *(dealt[k::10] for k in range(10))]
         np.testing.assert_allclose(row, [following[f[weight[f].argmax()]] for f in folds])
 
@@ -100,7 +109,8 @@ def test_the_grid_is_cut_to_the_ages_seen_and_inputs_follow_the_child():
     )
     found = jg.streams(fit)
     np.testing.assert_allclose(found["start_age"].unique() / 730.5, [0.2, 0.35, 0.5])
-    assert frame["agedays"].max() - 7.305 < found["age"].max() <= frame["agedays"].max()
+    third_oldest = frame.groupby("id")["agedays"].max().nlargest(3).min()
+    assert abs(found["age"].max() - third_oldest) < 7.305 and not found["extrapolated"].any()
     assert found.query("age > start_age")["fold"].max() == 8
 
     p, z = fit.params, found.query("fold == 0 and start_z == 0")["z"].to_numpy()[:2]
@@ -139,12 +149,18 @@ def test_streams_are_counted_within_each_group(paths):
         ({"step": 0}, "step must be positive"),
         ({"step": [1, 2]}, "one number"),
         ({"start_ages": [900]}, "no room"),
+        ({"end": 1500}, "Too few children were seen near the age 1500"),
         ({"start_ages": [0]}, "No child had been seen"),
     ],
 )
 def test_bad_grids_are_refused(options, message):
     with pytest.raises(jg.JaxgrowthError, match=message):
         jg.streams(cubic_fit(), **options)
+
+
+def test_paths_beyond_the_data_are_marked():
+    found = jg.streams(cubic_fit(), start_ages=600, step=100, end=1500, extrapolate=True)
+    assert (found["extrapolated"] == (found["age"] > 740)).all()
 
 
 def test_an_lmm_has_no_streams():

@@ -1,0 +1,44 @@
+"""Checks of the arguments that the predictions share."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.inference.estimate import Estimate
+from jaxgrowth.models.specification import Population
+
+MAX_AGES = 3000
+
+
+def checked_numbers(values: Any, name: str) -> np.ndarray:
+    """One number or several, sorted and without repeats."""
+    try:
+        numbers = np.unique(np.asarray(values, dtype=float))
+    except (TypeError, ValueError):
+        raise JaxgrowthError(f"{name} takes numbers, not {values!r}.") from None
+    if len(numbers) == 0 or not np.isfinite(numbers).all():
+        raise JaxgrowthError(f"{name} takes at least one number, and none may be missing.")
+    if len(numbers) > MAX_AGES:
+        raise JaxgrowthError(f"{name} has {len(numbers):,} values, and the limit is {MAX_AGES:,}.")
+    return numbers
+
+
+def checked_number(value: Any, name: str) -> float:
+    if not (isinstance(value, int | float | np.number) and np.isfinite(value)):
+        raise JaxgrowthError(f"{name} is one number, not {value!r}.")
+    return float(value)
+
+
+def populations_of(fit: Estimate, draws: int) -> list[Population]:
+    if not hasattr(fit, "populations"):
+        raise JaxgrowthError(f"Expected a Fit or a Posterior first, but got {type(fit).__name__}.")
+    if not (isinstance(draws, int | np.integer) and draws > 0):
+        raise JaxgrowthError(f"draws is a positive whole number, not {draws!r}.")
+    return fit.populations(draws)
+
+
+def checked_spacing(spacing: float | None, usual: float) -> float:
+    if spacing is not None and not checked_number(spacing, "spacing") > 0:
+        raise JaxgrowthError(f"spacing is the positive gap between visits, not {spacing!r}.")
+    return usual if spacing is None else float(spacing)

@@ -1,0 +1,105 @@
+"""Whether a history is of the kind that a model was fitted to, and which visits it can use."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.analyses.prediction.uncertainty import STEP, coefficient_errors
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.names import key, who_score
+from jaxgrowth.engine.pairs import pair_moments
+from jaxgrowth.engine.runtime import computing
+from jaxgrowth.errors import DataError
+from jaxgrowth.inference.estimate import Estimate
+from jaxgrowth.inference.support import Support
+from jaxgrowth.models.specification import Bound, Population, Specification, bind
+
+EARLY = 0.05
+"""How far before the youngest supported age a visit may be, as a share of the ages' range."""
+FOREIGN_SDS = 7.0
+"""A value this far from the population's mean at its age is taken to be in another unit."""
+FOREIGN_RATIO = 2.0
+"""So is a size this many times too large or small. Pounds can be within 7 SDs of kilograms."""
+_TOO_EARLY = "it is well before the youngest age fitted"
+_FOREIGN = "the child's values are unlike any fitted, as if in another unit"
+
+
+def too_early(support: Support, ages: np.ndarray) -> np.ndarray:
+    return ages < support.low - EARLY * (support.high - support.low)
+
+
+def bind_history(spec: Specification, support: Support, history: Cohort) -> tuple[Bound, pd.Series]:
+    """The visits that the model can use, and by input row why it cannot use the others."""
+    fitted, given = (who_score(name) or key(name) for name in (spec.outcome, history.outcome))
+    if fitted != given:
+        raise DataError(
+            f"The model is for {spec.outcome}, but the history has {history.outcome}. If they are "
+            f"the same measure in the same unit, name the history's column {spec.outcome!r}."
+        )
+    early = too_early(support, history.ages)
+    if early.all():
+        raise DataError(
+            f"Every visit is before the youngest age fitted, {support.low:g} {history.age_unit}. "
+            "Check the history's age unit."
+        )
+    bound = bind(spec, history.select(~early))
+    reasons = [
+        pd.Series(_TOO_EARLY, history.visits.index[early], dtype=object),
+        pd.Series(bound.audit["reason"].to_numpy(object), bound.audit["row"].to_numpy()),
+    ]
+    return bound, pd.concat(reasons)
+
+
+def without_other_units(bound: Bound, fit: Estimate, device: str) -> tuple[Bound, pd.Series]:
+    """Leave out, with the reason by row, children whose first and last values are both foreign.
+
+    If that is half of them, the history is refused.
+    """
+    cohort, support = bound.cohort, fit.support.to(bound.cohort.age_unit)
+    ends = np.array([cohort.first, cohort.last])
+    population, width = fit.populations(1)[0], len(bound.covariates)
+    centre, values = population.coefficients(width), cohort.values[ends]
+    mean, sd = _expected(bound, population, centre @ bound.covariates, ends, device)
+    with np.errstate(all="ignore"):
+        is_size = mean > 5 * sd  # as a weight or a length is, and a z-score is not
+        rescaled = is_size & ~(np.abs(np.log(values / mean)) < np.log(FOREIGN_RATIO))
+    odd = rescaled | (np.abs(values - mean) > FOREIGN_SDS * sd)
+    # Far from the ages fitted the model is no judge, and such a visit speaks for neither side.
+    far = support.is_far_from(cohort.ages[ends])
+    foreign = (odd | far).all(0) & ~far.all(0)
+    if foreign.any():
+        # A fit that took first visits as given can forecast well, yet know little of the mean.
+        moved = (
+            (centre + STEP * move) @ bound.covariates[:, foreign]
+            for move in coefficient_errors(fit, width)
+        )
+        means = [_expected(bound, population, x, ends[:, foreign], device)[0] for x in moved]
+        se = np.linalg.norm(np.array(means) - mean[:, foreign], axis=0) / STEP
+        clear = np.abs(values - mean)[:, foreign] > 4 * se
+        foreign[foreign] = (clear | far[:, foreign]).all(0)
+    if foreign.mean() >= 0.5:
+        k = int(foreign.argmax())
+        at = int(far[0, k]), k
+        raise DataError(
+            f"The history's {cohort.outcome} seems to be in another unit, or another measure, than "
+            f"the fit's. Child {cohort.ids[k]} has {values[at]:g} at {cohort.ages[ends][at]:g} "
+            f"{cohort.age_unit}, where the fitted children had {mean[at]:.3g} (SD {sd[at]:.2g})."
+        )
+    reasons = pd.Series(_FOREIGN, cohort.visits.index[foreign.repeat(cohort.counts)], dtype=object)
+    return bound.take(~foreign) if foreign.any() else bound, reasons
+
+
+def _expected(
+    bound: Bound, population: Population, slots: np.ndarray, ends: np.ndarray, device: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The population's mean and SD at two visits of each child, for a child of the mean rate."""
+    layout, rows = bound.spec.layout, ends[[0, 0, 1]]
+    kept = np.array(layout.random, int) >= layout.n_shape
+    layout = replace(layout, random=layout.random[len(kept) - kept.sum() :])
+    visits = np.stack([feature[rows] for feature in bound.visits.features], 1)
+    visits[0, 0] = np.minimum(bound.visits.entry, visits[0, 0])
+    factor, lags = population.factor[np.ix_(kept, kept)], np.ones(ends.shape[1])
+    with computing(device):
+        moments = pair_moments(layout, 0.0, factor, slots, visits, lags)
+    return moments[:2], np.sqrt(moments[2:4] - moments[:2] ** 2)

@@ -1,0 +1,142 @@
+"""Visits that have not happened, in a model's terms.
+
+Some models depend on when visits fall: an SDE's inputs are held from one to the next, and AR(1)
+errors run over their order. Those are given visits at a regular spacing, whatever ages are asked
+for, so that the answer at one age does not depend on the others.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.analyses.prediction.arguments import MAX_AGES
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
+from jaxgrowth.data.limits import require_rows, require_within
+from jaxgrowth.engine.blocks import Visits
+from jaxgrowth.engine.forecasting import Cases
+from jaxgrowth.engine.mixture import spans
+from jaxgrowth.models.specification import Bound, Specification
+
+
+def trait_columns(spec: Specification) -> list[str]:
+    """The data columns that the model takes to be constant within a child."""
+    found = (name for encoding in spec.encodings.values() for name in encoding.child_level)
+    return sorted({*spec.model.child_columns(), *found})
+
+
+def varying_columns(spec: Specification, cohort: Cohort) -> list[str]:
+    """The data columns whose later values cannot be told from a history."""
+    known = {*trait_columns(spec), cohort.age}
+    return [name for name in spec.model.visit_columns() if name not in known]
+
+
+def latest_visits(cohort: Cohort, children: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    """`[child, age]`: the position of the latest visit by each age, or else of the first.
+
+    `ages` are the same for all, or are `[child, age]`.
+    """
+    lowest, reach = cohort.ages.min(), np.ptp(cohort.ages) + 1
+    keys = cohort.child * reach + (cohort.ages - lowest)
+    asked = children[:, None] * reach + np.clip(ages - lowest, 0, reach - 1)
+    return np.searchsorted(keys, asked, side="right").clip(cohort.first[children, None] + 1) - 1
+
+
+def steps_until(start: Any, ages: Any, spacing: float) -> np.ndarray:
+    """The number of regular visits after `start`, up to each of `ages`."""
+    steps = np.floor(np.maximum(ages - start, 0) / spacing + 1e-9)
+    advice = "Ask for younger ages, or a wider spacing."
+    require_within(int(steps.max()), MAX_AGES, "The schedule", "visits", advice)
+    return steps.astype(int)
+
+
+def regular_visits(start: float, end: float, spacing: float) -> np.ndarray:
+    return start + spacing * np.arange(steps_until(start, end, spacing) + 1)
+
+
+def held_ages(start: Any, ages: np.ndarray, spacing: float) -> np.ndarray:
+    """The age at which the inputs that act at `ages` were read: the latest regular visit's."""
+    return np.minimum(start + spacing * steps_until(start, ages, spacing), ages)
+
+
+def features_at(
+    bound: Bound,
+    children: np.ndarray,
+    counts: np.ndarray,
+    ages: np.ndarray,
+    held: np.ndarray,
+    varying: Mapping[str, Any],
+) -> list[np.ndarray]:
+    """What the process reads at `ages`, which hold `counts` ages for each of `children` in turn.
+
+    Formulas are evaluated at the ages `held`, with the values `varying` of `varying_columns`.
+    """
+    spec, cohort = bound.spec, bound.cohort
+    time = ages * DAYS_PER_UNIT[cohort.age_unit] / spec.model.time_scale
+    if len(bound.visits.features) == 1:
+        return [time]
+    owner = np.repeat(children, counts)
+    traits = {name: cohort.per_child(name)[0].array.take(owner) for name in trait_columns(spec)}
+    frame = pd.DataFrame({**traits, **varying, cohort.age: held})
+    coming = replace(cohort, visits=frame, offsets=np.append(0, np.cumsum(counts)))
+    return [time, *spec.model.encode(coming, spec.encodings).features[1:]]
+
+
+def plan(
+    bound: Bound,
+    last: np.ndarray,
+    ages: np.ndarray,
+    course: Cohort | None,
+    spacing: float,
+    values: np.ndarray | None = None,
+) -> Cases:
+    """The forecasts to make: at each of `ages`, from a history that ends at the visit `last`.
+
+    They are sorted by `last` and then by age. `course` has the same children as `bound`, and holds
+    the time-varying columns, each value from its age until the next. `values` are to be scored.
+    """
+    model, cohort, history = bound.spec.model, bound.cohort, bound.visits
+    last, case = np.unique(last, return_inverse=True)
+    child, start = cohort.child[last], cohort.ages[last]
+    values = np.zeros(len(ages)) if values is None else values
+    asked, held = np.ones(len(ages), bool), ages
+    if model.holds_inputs:
+        end = ages[np.cumsum(np.bincount(case)) - 1]
+        owners, between = _input_changes(child, start, end, course, spacing)
+        case, ages = np.append(case, owners), np.append(ages, between)
+        order = np.lexsort((ages, case))
+        asked, values = order < len(values), values.take(order, mode="clip")
+        case, ages = case[order], ages[order]
+        held = held_ages(start[case], ages, spacing)
+    counts, varying = np.bincount(case), {}
+    if course is not None:
+        rows = latest_visits(course, child[case], ages[:, None])[:, 0]
+        varying = {
+            x: course.column(x).array.take(rows) for x in varying_columns(bound.spec, cohort)
+        }
+    features = features_at(bound, child, counts, ages, held, varying)
+    if model.counting_process():
+        number = np.arange(cohort.n_visits, dtype=float)
+        history = history._replace(features=[number, *history.features[1:]], entry=0.0)
+        features[0] = last[case] + np.maximum(np.rint((ages - start[case]) / spacing), 1)
+    offsets, first = np.append(0, np.cumsum(counts)), cohort.first[child]
+    coming = (Visits(features, values, offsets, history.entry), offsets[:-1], counts)
+    return Cases(history, first, last + 1 - first, *coming, bound.covariates[:, child], asked)
+
+
+def _input_changes(
+    child: np.ndarray, start: np.ndarray, end: np.ndarray, course: Cohort | None, spacing: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The cases and ages, between `start` and `end`, of regular visits and of dated values."""
+    cases, steps = np.arange(len(child)), steps_until(start, end, spacing)
+    require_rows(int(steps.sum()), "The forecast")
+    owners = cases.repeat(steps)
+    ages = start[owners] + spacing * spans(np.ones_like(steps), steps)[0]
+    if course is not None:
+        after, until = latest_visits(course, child, np.column_stack([start, end])).T
+        owners = np.append(owners, cases.repeat(until - after))
+        ages = np.append(ages, course.ages[spans(after + 1, until - after)[0]])
+    before_end = ages < end[owners]
+    return owners[before_end], ages[before_end]
