@@ -13,7 +13,7 @@ from jaxgrowth.models.specification import Population, bind
 from tests.oracles import as_cohort, simulate_ou
 
 MONTH = 30.4375
-_SPLINE = "bs(t, knots=[0.45], lower_bound=0, upper_bound=1.5)"
+_SPLINE = "bs(t, knots=[0.25], lower_bound=0, upper_bound=1.5)"
 SPLINE_LMM = jg.LMM(f"{_SPLINE} + arm + x", "1 + t", residual="ar1")
 
 
