@@ -26,7 +26,7 @@ def from_entry(bound: Bound, population: Population, device: str) -> Population:
     # Adding the start leaves the other elements in their order.
     vector = objective.origin.copy()
     vector[~objective.of_start] = population.vector
-    free = np.flatnonzero(objective.of_start if modelled.layout.has_start else objective.linear)
+    free = np.flatnonzero(objective.of_start if objective.of_start.any() else objective.linear)
     polar = np.searchsorted(free, objective.chart.polar).tolist()
     chart = PartialChart(objective.chart.scale[free], free, vector, polar=polar)
     optimum = maximise(objective.using(chart), vector)

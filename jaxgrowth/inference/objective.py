@@ -23,7 +23,7 @@ START_FLOOR = 0.02
 ANCHOR = 50.0  # in a coordinate's scale
 # Few children may be seen near the cohort's entry, so the start's anchors count as about one more.
 START_ANCHOR = 2.0  # for its mean and its correlations
-START_SD_ANCHOR = 1.0  # for the logarithm of its SD
+START_SD_ANCHOR = 0.7  # for the logarithm of its SD, given the other effects
 # With few children, paths that explode can mimic a random slope.
 EXPLOSION_ANCHOR = 0.5  # for the rate's coordinate, past zero
 
@@ -121,12 +121,12 @@ class Objective:
 
     @cached_property
     def _start_anchor(self) -> np.ndarray:
-        """A precision on the vector: the mean square of the children's starts."""
+        """A precision on the vector: the mean square of the children's starts, and its SD."""
         size = self.parameters.size
-        precision = np.zeros((size, size))
+        precision = np.diag(self.of_start * 1.0)
         terms = np.flatnonzero(self.of_start & self.linear)
         if len(terms) == 0:
-            return precision
+            return np.zeros((size, size))
         design = self.bound.covariates[self.parameters.slot_map.column[terms]]
         precision[np.ix_(terms, terms)] = design @ design.T / design.shape[1]
         return precision / (START_ANCHOR * self.guess.scale[-1]) ** 2
@@ -137,8 +137,7 @@ class Objective:
         centre = self.origin * (np.arange(self.parameters.size) < self.parameters.n_terms)
         centre[self.parameters.roots] = 0
         weight = ~self.linear[self.chart.elements] / ANCHOR**2
-        weight[self.chart.polar] = START_ANCHOR**-2
-        weight[self.chart.polar[-1:]] = START_SD_ANCHOR**-2
+        weight[self.chart.polar[:-1]] = START_ANCHOR**-2
         return centre, self.chart.coordinates(centre), weight
 
     def _away(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -147,9 +146,6 @@ class Objective:
         It grows as a logarithm far out, so that a poor guess biases nothing.
         """
         away, slope = np.arcsinh((x - self._anchor[1]) / self.chart.scale), 1 / self.leeway(x)
-        for k in self.chart.polar[-1:]:
-            sd = np.hypot(x[k], self.chart.scale[k] / 10)
-            away[k], slope[k] = np.log(sd / self.chart.scale[k]), x[k] / sd**2
         if isinstance(self.chart, RateChart):
             k, side = self.chart.rate, np.sign(self._anchor[1][self.chart.rate])
             if x[k] * side < 0:
@@ -161,11 +157,21 @@ class Objective:
         """The chart's scale, widened where `x` has shown the guess to be far out."""
         return np.hypot(self.chart.scale, x - self._anchor[1])
 
+    def _start_sd_away(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
+        """The same for the start's SD given the other effects, which is the vector's last element."""
+        slope = np.zeros_like(vector)
+        if not self.chart.polar:
+            return 0.0, slope
+        sd = np.hypot(vector[-1], (scale := self.guess.scale[-1]) / 20)
+        slope[-1] = vector[-1] / sd**2 / START_SD_ANCHOR
+        return np.log(sd / (0.7 * scale)) / START_SD_ANCHOR, slope
+
     def penalty(self, x: np.ndarray) -> float:
         """What the anchors take from the log-likelihood."""
         centre, _, weight = self._anchor
-        moved = self.chart.vector(x) - centre
-        return float(moved @ self._start_anchor @ moved + weight @ self._away(x)[0] ** 2) / 2
+        moved = (vector := self.chart.vector(x)) - centre
+        start = moved @ self._start_anchor @ moved + self._start_sd_away(vector)[0] ** 2
+        return float(start + weight @ self._away(x)[0] ** 2) / 2
 
     def at(self, x: np.ndarray, effort: Effort, near: Point | None) -> Point:
         with np.errstate(all="ignore"):
@@ -177,7 +183,9 @@ class Objective:
                 correction, by_element = restriction(self.marginal, evaluation, self.linear, scale)
                 loglik, slope = loglik + correction, slope + by_element
             centre, _, weight = self._anchor
-            pull = self._start_anchor @ (vector - centre)
+            pull = self._start_anchor @ (vector - centre) + np.multiply(
+                *self._start_sd_away(vector)
+            )
             away, away_slope = self._away(x)
             value = loglik - self.penalty(x)
             change = jacobian(self.chart.vector, x)
@@ -187,7 +195,8 @@ class Objective:
     def _in_chart(self, point: Point, information: np.ndarray) -> np.ndarray:
         change = point.jacobian
         anchors = np.diag(self._anchor[2] * self._away(point.x)[1] ** 2)
-        return change.T @ (information + self._start_anchor) @ change + anchors
+        sd = np.diag(self._start_sd_away(point.evaluation.vector)[1] ** 2)
+        return change.T @ (information + self._start_anchor + sd) @ change + anchors
 
     def rough_curvature(self, point: Point) -> np.ndarray:
         """A positive definite stand-in for minus the Hessian, from the children's scores."""

@@ -15,12 +15,13 @@ class Ridge(NamedTuple):
     """`[point, parameter]`."""
     errors: np.ndarray
     freedom: int
-    """Of a t reference, since with few children the deviance runs above chi-squared."""
+    """Of a t reference, since with few children the deviance runs above chi-squared. Half of
+    the spare children keeps the coverage of cohorts of 30."""
 
     @classmethod
     def of(cls, table: np.ndarray, n_children: int) -> "Ridge":
         values, errors = np.split(table[:, 1:], 2, axis=1)
-        return cls(table[:, 0], values, errors, max(n_children - values.shape[1], 3))
+        return cls(table[:, 0], values, errors, max((n_children - values.shape[1]) // 2, 3))
 
     def reach(self, quantile: float) -> float:
         """The t quantile that matches a normal one."""

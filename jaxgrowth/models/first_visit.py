@@ -68,7 +68,7 @@ def cut_off_side(cohort: Cohort) -> str:
     first, last = (x.clip(x[count // 100], x[-1 - count // 100]) for x in (first, last))
     if not first.std() < last.std() * np.exp(-1.3 / np.sqrt(count)):
         return ""
-    # A normal sample reaches about 2 SDs, and one that is cut at its middle reaches 1.3.
+    # A normal sample reaches over 2 SDs, one cut at its middle 1.3, and a narrow band under 1.7.
     reach = {"above": first[-1] - first.mean(), "below": first.mean() - first[0]}
     side = min(reach, key=reach.__getitem__)
-    return side if reach[side] < 1.5 * first.std() else ""
+    return side if reach[side] < min(2.1 - 3.3 / np.sqrt(count), 1.7) * first.std() else ""

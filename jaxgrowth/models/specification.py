@@ -155,6 +155,8 @@ def bind(model: Model | Specification, cohort: Cohort) -> Bound:
         step, entry = _AGE_STEPS[unit], entry_day(first * DAYS_PER_UNIT[unit])
         ages = rounded_age(first.min(), first, -step), rounded_age(last.max(), last, step)
         spec = Specification(model, encoded.encodings, cohort.outcome, unit, ages, entry)
+    elif encoded.encodings.keys() - spec.encodings.keys():  # a start has been added to the model
+        spec = replace(spec, encodings=encoded.encodings)
     labels = spec.parameters.index
     if labels.has_duplicates:
         clash = listing(labels[labels.duplicated()])

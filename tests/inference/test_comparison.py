@@ -82,7 +82,7 @@ def test_unlike_fits_are_refused_with_a_remedy(fits, frame, cohort):
     line, reml = fits["line"], jg.fit(LINE, cohort, reml=True)
     dropping = jg.fit(replace(LINE, first_visit="drop"), cohort)
     cases = [
-        ([line, dropping], "first_visit='condition'"),
+        ([line, dropping], "first_visit='given'"),
         ([line, jg.fit(LINE, as_cohort(frame.iloc[1:]))], "360 and 359 visits"),
         ([line, reml], "reml=False"),
         ([reml, jg.fit(jg.LMM("t + site"), cohort, reml=True)], "fixed effects"),

@@ -115,3 +115,12 @@ def test_an_lmm_with_measurement_error_is_its_dense_gaussian(first_visit):
             expected -= multivariate_normal.logpdf(y[0], 0.2 - 0.5 * t[0], covariance[0, 0])
     model = jg.LMM("t", residual="car1", measurement_error=True, first_visit=first_visit)
     assert jg.loglik(model, as_cohort(frame), params) == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_conditioned_fit_with_two_formulas_can_predict():
+    cohort = as_cohort(simulate_ou(5).eval("third = id % 3"))
+    covariates = {"beta": "group", "alpha": "third"}
+    model = jg.OU(covariates=covariates, first_visit="condition", measurement_error=False)
+    expected = jg.forecast(jg.fit(replace(model, first_visit="model"), cohort), cohort, [345])
+    found = jg.forecast(jg.fit(model, cohort), cohort, [345])
+    np.testing.assert_allclose(found["mean"], expected["mean"], atol=0.05)
