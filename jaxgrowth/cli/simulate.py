@@ -36,12 +36,14 @@ def simulate(
         progress.report("Simulating")
         scenario = plan.scenario(model)
         simulator = Simulator.of(scenario.source, scenario.design, scenario.params, device)
-        cohort = simulator.draw(seed, replicate)[0]
+        cohort = simulator.draw(seed, replicate).cohort
         if output:
             progress.report(f"Writing {output}")
             write_table(cohort.to_frame(), output, plan.paths)
     size = f"{cohort.n_children:,} children, {cohort.n_visits:,} visits"
     tell(f"Simulated {size} ({simulator.model.describe()}; {cohort.age} in {cohort.age_unit}).")
+    if (rule := simulator.true_model.first_visit) != "model":
+        tell(f"The model that made them is fitted with --first-visit {rule}.")
     if json:
         show_json(cohort.to_frame())
     if output:

@@ -25,3 +25,6 @@ class Estimate(Protocol):
 
         They share one Specification. It raises if the estimate failed.
         """
+
+    def fitted_populations(self, count: int) -> list[Population]:
+        """As `populations`, but under the first-visit rule that was fitted."""

@@ -13,8 +13,7 @@ from jaxgrowth.inference.result import Fit
 from jaxgrowth.inference.uncertainty import conclude
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.lmm import LMM
-from jaxgrowth.models.sde import SDE
-from jaxgrowth.models.specification import Bound, bind, check_arguments
+from jaxgrowth.models.specification import Bound, Specification, bind, check_arguments
 from jaxgrowth.progress import report
 
 MAX_RESTARTS = 3
@@ -25,7 +24,7 @@ NO_ERROR = (
 
 
 def fit(
-    model: Model,
+    model: Model | Specification,
     cohort: Cohort,
     *,
     integration: str = "quadrature",
@@ -38,10 +37,10 @@ def fit(
     an LMM. `device` is "cpu", "gpu", or "auto" for a GPU if there is one and the cohort is large.
     Look at `converged` before using the result.
     """
-    check_options(model, integration, reml)
     check_arguments(model, cohort)
+    check_options(model.model if isinstance(model, Specification) else model, integration, reml)
     report("Preparing the data")
-    if model.measurement_error != "auto":
+    if isinstance(model, Specification) or model.measurement_error != "auto":
         return _maximise(*_prepare(bind(model, cohort), integration, device), integration, reml)
     bound = bind(replace(model, measurement_error=True), cohort)
     try:
@@ -57,8 +56,7 @@ def check_options(model: Model, integration: str, reml: bool) -> None:
     require_choice("integration", integration, ["quadrature", "laplace"])
     if reml and not isinstance(model, LMM):
         raise ModelError("REML is for an LMM. An SDE's mean is not linear in its parameters.")
-    exact = integration == "quadrature"
-    if exact and isinstance(model, SDE) and "sigma2" in (model.random or ()):
+    if integration == "quadrature" and isinstance(model, Model) and not model.has_exact_likelihood:
         raise ModelError(
             "A normal effect on sigma2 can make it negative, so there is no exact likelihood. "
             "Use integration='laplace', or the default noise='log_sigma'."

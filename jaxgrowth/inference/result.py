@@ -240,6 +240,11 @@ class Fit(FromSample):
         """Equally likely populations to predict from. A Posterior gives `count`, and a Fit one."""
         return [self.from_entry]
 
+    def fitted_populations(self, count: int) -> list[Population]:
+        """As `populations`, but under the first-visit rule that was fitted."""
+        self.require_converged()
+        return [self.population]
+
     def require_converged(self) -> None:
         if self.failure:
             raise JaxgrowthError(

@@ -55,8 +55,9 @@ def conclude(
     bound, parameters, chart = objective.bound, objective.parameters, objective.chart
     x, curvature, notes = optimum.x, optimum.curvature, list(bound.notes)
     boundary: list[str] = []
-    if isinstance(bound.spec.model, LMM):
+    if isinstance(bound.spec.model, LMM) and not bound.spec.layout.given:
         # The fixed effects are then orthogonal to the rest, and their covariance is (X'V⁻¹X)⁻¹.
+        # Given a first value, the later visits' mean depends on the variances too.
         curvature = curvature * np.equal.outer(objective.linear, objective.linear)
     vector, change = chart.vector(x), jacobian(chart.vector, x)
     if _is_noiseless(objective, vector):

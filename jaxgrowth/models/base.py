@@ -111,6 +111,15 @@ class Model(ABC):
             "the population from which the children were chosen.",
         )
 
+    @property
+    def has_exact_likelihood(self) -> bool:
+        """Otherwise there is only Laplace's approximation."""
+        return True
+
+    def lacks_start(self, labels: Iterable[str]) -> bool:
+        """Whether values for the parameters `labels` would say nothing of first visits."""
+        return False
+
     @abstractmethod
     def child_columns(self) -> list[str]:
         """The data columns that must be constant within a child."""

@@ -34,6 +34,13 @@ RULES = {
 RULES["auto"] = RULES["model"]  # until the model meets a cohort
 
 
+def is_of_start(label: str) -> bool:
+    """Whether a parameter describes an SDE's start: its mean, its SD or a correlation."""
+    label = label.replace(" ", "")
+    pair = label[4:-1].split(",") if label.startswith("cor(") else []
+    return label.partition(":")[0] in ("start", "sd(start)") or "start" in pair
+
+
 def entry_day(first_days: np.ndarray) -> float:
     """The age at which a cohort starts, in days, from its children's ages at their first visits.
 

@@ -1,7 +1,7 @@
 """What the SDEs `dX = (a(t) X + b(t)) dt + g(t) dW` share: effects, inputs, error and start."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from jaxgrowth.models.base import (
     free_entries,
     typical_jump,
 )
+from jaxgrowth.models.first_visit import is_of_start
 from jaxgrowth.models.formulas import encode, variables
 
 
@@ -133,6 +134,13 @@ class SDE(Model):
     @property
     def holds_inputs(self) -> bool:
         return bool(self.inputs)
+
+    @property
+    def has_exact_likelihood(self) -> bool:
+        return "sigma2" not in (self.random or ())
+
+    def lacks_start(self, labels: Iterable[str]) -> bool:
+        return not any(map(is_of_start, [*labels, *self.covariates, *(self.random or ())]))
 
     def transition(
         self, params: Mapping[str, Any], t0: Any, t1: Any, x0: Any

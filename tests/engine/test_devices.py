@@ -45,7 +45,7 @@ def test_fits_in_step_equal_fits_alone(monkeypatch):
     cohorts.insert(1, as_cohort(simulate_ou(0, 20, 1)))  # refused, which must hold no one up
 
     def attempt(cohort):
-        return fit_many(model, [cohort], device="cpu")[0]
+        return fit_many([model], [cohort], device="cpu")[0]
 
     shared = together.in_step(attempt, cohorts, jax.devices("cpu")[0])
     assert isinstance(shared.pop(1), jg.JaxgrowthError)

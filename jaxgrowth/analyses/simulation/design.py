@@ -72,18 +72,24 @@ class Design:
     dropout_ratio: float = 1.0
     """What the rate of leaving is multiplied by, for each unit that the last z is lower."""
     start: tuple[float, float] | None = None
-    """The mean and SD of first visits, in place of the model's own."""
+    """The mean and SD of first visits, in place of the model's own. Where the model makes groups
+    differ at the first visit, they are the reference group's."""
     age: str = "age"
     outcome: str = "z"
     template: Cohort | None = None
     first_visits: bool = False
     """Whether the template's first values are copied."""
+    resample: bool = False
+    """Whether the template's children are drawn with replacement, even for its own size."""
     keep: Sequence[str] = ()
     """The template's columns to copy, beyond those that the model reads."""
 
     @classmethod
     def like(cls, cohort: Cohort, n_children: int | None = None, **options: Any) -> "Design":
-        """A real cohort's children, ages and first values. For another size they are resampled."""
+        """A real `cohort`'s children, ages and first values. The `options` are those of Design.
+
+        For another number of children, `n_children`, they are resampled.
+        """
         if not isinstance(cohort, Cohort):
             raise JaxgrowthError(f"Expected a Cohort to copy, but got {type(cohort).__name__}.")
         size = cohort.n_children if n_children is None else n_children
@@ -117,7 +123,7 @@ class Design:
         }
         for name, value in tidy.items():
             object.__setattr__(self, name, value)
-        names = pd.Index([*self._id, self.age, self.outcome, *self._drawn_columns])
+        names = pd.Index([*self._id, self.age, self.outcome, *self.drawn_columns])
         if names.has_duplicates:
             raise JaxgrowthError(f"Two columns would be called {names[names.duplicated()][0]!r}.")
         cells = int(np.prod([float(len(levels)) for levels in self.groups.values()]))
@@ -132,8 +138,8 @@ class Design:
             if self.first_visits and self.start is not None:
                 raise JaxgrowthError("Either copy the first visits or give their start, not both.")
             return ()
-        if self.first_visits or self.keep:
-            raise JaxgrowthError("first_visits and keep are for Design.like(cohort).")
+        if self.first_visits or self.resample or self.keep:
+            raise JaxgrowthError("first_visits, resample and keep are for Design.like(cohort).")
         ages = np.asarray(self.ages)
         if ages.ndim != 1 or not len(ages) or ages.dtype.kind not in "iuf":
             raise JaxgrowthError("ages lists the planned visits, as in range(0, 25, 3).")
@@ -153,7 +159,7 @@ class Design:
         return self.template.id if self.template else ("id",)
 
     @property
-    def _drawn_columns(self) -> list[str]:
+    def drawn_columns(self) -> list[str]:
         return [*self.groups, *self.covariates, *self.inputs]
 
     @property
@@ -168,6 +174,15 @@ class Design:
         return self.first_visits or self.start is not None
 
     @property
+    def enrols_at_one_age(self) -> bool:
+        return not (self.template or self.jitter or self.enrolment)
+
+    @property
+    def _resamples(self) -> bool:
+        copied = self.template
+        return copied is not None and (self.resample or copied.n_children != self.n_children)
+
+    @property
     def is_one_piece(self) -> bool:
         """A copied cohort always is, so that every level of its covariates shows, however rare."""
         return self.template is not None or self.planned_visits <= _PIECE_VISITS
@@ -180,8 +195,8 @@ class Design:
     @property
     def fixes_visits(self) -> bool:
         """Whether every replicate has the same schedule and columns."""
-        whole = self.template is not None and self.template.n_children == self.n_children
-        return whole and not (self.missed or self._drawn_columns)
+        whole = self.template is not None and not self._resamples
+        return whole and not (self.missed or self.drawn_columns)
 
     def schedules(self, rng: np.random.Generator, columns: Sequence[str]) -> Iterator[Cohort]:
         """The visits attended before any dropout, in pieces. `columns` are those a model needs."""
@@ -241,7 +256,7 @@ class Design:
     def _copy(
         self, cohort: Cohort, rng: np.random.Generator, columns: Sequence[str]
     ) -> tuple[dict, Any, Any]:
-        resampled = self.n_children != cohort.n_children
+        resampled = self._resamples
         children = np.arange(self.n_children)
         if resampled:
             children = rng.integers(cohort.n_children, size=self.n_children)
@@ -251,7 +266,7 @@ class Design:
         attended = (rng.random(len(owner)) >= self.missed) | (order == 0)
         rows, owner = (cohort.first[children][owner] + order)[attended], owner[attended]
         # Other columns, such as real weights, would contradict the simulated outcome.
-        copied = [name for name in (*columns, *self.keep) if name not in self._drawn_columns]
+        copied = [name for name in (*columns, *self.keep) if name not in self.drawn_columns]
         table = {name: cohort.column(name).array[rows] for name in (*cohort.id, *copied)}
         table |= {self.age: cohort.ages[rows], self.outcome: cohort.values[rows]}
         if resampled:

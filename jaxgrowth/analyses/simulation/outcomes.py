@@ -95,6 +95,14 @@ def _apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return np.einsum("ij,jk->ik", matrix, vectors)
 
 
+def expected_first_values(
+    population: Population, covariates: np.ndarray, visits: Visits, device: str
+) -> np.ndarray:
+    """The mean of each child's first visit, were its random effects zero."""
+    children = _Children(population, covariates, visits, device)
+    return children.first_visit(children.means).mean
+
+
 @np.errstate(over="ignore", invalid="ignore")
 def draw_outcomes(
     population: Population,

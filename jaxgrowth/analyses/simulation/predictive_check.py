@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.analyses.simulation.simulator import Simulator
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.data.limits import MAX_LEVELS, require_within
@@ -154,12 +153,10 @@ def predictive_check(
     observed = cells.describe(cohort.values, wanted, threshold)
     advice = "Use fewer bins or replicates."
     require_within(observed.size * replicates, _MAX_FIGURES, "The check", "figures", advice)
-    conditioned = estimate.spec.model.first_visit_rule.conditioned
-    design = Design.like(cohort, first_visits=conditioned)
-    simulator = Simulator.of(estimate, design, device=estimate.device)
+    simulator = Simulator.of(estimate, device=estimate.device)
 
     def one(replicate: int) -> np.ndarray:
-        return cells.describe(simulator.draw(seed, replicate)[0].values, wanted, threshold)
+        return cells.describe(simulator.draw(seed, replicate).cohort.values, wanted, threshold)
 
     simulated, step = [one(0)], 8 * n_cores()
     for first in range(1, replicates, step):

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, starmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.analyses.simulation import first_values
 from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.analyses.simulation.outcomes import draw_outcomes
 from jaxgrowth.data.cohort import Cohort
@@ -16,11 +17,9 @@ from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count
 from jaxgrowth.inference.estimate import Estimate
 from jaxgrowth.inference.likelihood import resolve
-from jaxgrowth.inference.result import Fit
 from jaxgrowth.models.base import Encoded, Model
-from jaxgrowth.models.first_visit import entry_day
+from jaxgrowth.models.first_visit import entry_day, is_of_start
 from jaxgrowth.models.parameters import LEAST_FLOOR
-from jaxgrowth.models.sde import SDE
 from jaxgrowth.models.specification import Population, Specification, usable
 
 POSTERIOR_DRAWS = 1000
@@ -42,14 +41,17 @@ def simulate(
     `params` replaces some values. A Posterior gives each replicate one of its draws. A Cohort as
     `design` stands for `Design.like(cohort)`, and an estimate's default is its own schedule.
     The result depends on `seed` and `replicate` alone, and is that replicate of a `study`.
+    `device` is as in `fit`.
     """
-    return Simulator.of(source, design, params, device).draw(seed, replicate)[0]
+    return Simulator.of(source, design, params, device).draw(seed, replicate).cohort
 
 
-def _of_start(label: str) -> bool:
-    return label.replace(" ", "").partition(":")[0] in ("start", "sd(start)") or (
-        label.startswith("cor(") and "start" in label.replace(" ", "")[4:-1].split(",")
-    )
+class Draw(NamedTuple):
+    """A simulated cohort, the true values behind it, and what their labels mean."""
+
+    cohort: Cohort
+    truth: dict[str, float]
+    spec: Specification
 
 
 def _values(population: Population) -> dict[str, float]:
@@ -62,11 +64,14 @@ class Simulator:
     """A population and a design. It holds no fitted data, so it is cheap to send to a worker."""
 
     model: Model
+    """As it is simulated, with nothing left to "auto"."""
     design: Design
     params: Mapping[str, float]
     populations: Sequence[Population]
     """An estimate's. A model with parameters has none until its formulas meet a schedule."""
     device: str
+    tested: Sequence[str] = ()
+    """Terms that must be in the data as exactly as those in `params`."""
     _memory: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -93,9 +98,8 @@ class Simulator:
             raise ModelError(f"Expected a model or a fit first, but got {type(source).__name__}.")
         conditioned = source.spec.model.first_visit_rule.conditioned
         design = design or Design.like(source.data.cohort, first_visits=conditioned)
-        if isinstance(source, Fit) and design.sets_first_values:
-            source.require_converged()
-            populations = [source.population]
+        if design.sets_first_values:
+            populations = source.fitted_populations(POSTERIOR_DRAWS)
         else:
             populations = source.populations(POSTERIOR_DRAWS)
         return cls(populations[0].spec.model, design, values, populations, device)
@@ -104,21 +108,34 @@ class Simulator:
     def _of_model(
         cls, model: Model, design: Design, params: dict[str, float], device: str
     ) -> "Simulator":
-        if isinstance(model, SDE):
-            named = [*params, *model.covariates, *(model.random or ())]
-            if not any(map(_of_start, named)):
+        if model.lacks_start(params):
+            # Its start is then the reference population's. For children who are all measured
+            # exactly at entry, that is just their first value.
+            at_entry = design.enrols_at_one_age and not model.measurement_error
+            if design.sets_first_values or at_entry or model.first_visit == "condition":
                 model = replace(model, first_visit="condition")
-            if model.first_visit == "condition" and not design.sets_first_values:
-                design = replace(design, start=REFERENCE_START)
+                if not design.sets_first_values:
+                    design = replace(design, start=REFERENCE_START)
+        if design.template and design.first_visits:
+            model = model.suited_to(design.template)[0]
+        elif model.first_visit == "auto":
+            model = replace(model, first_visit="model")
         return cls(model, design, params, (), device)
+
+    @property
+    def true_model(self) -> Model:
+        """The model whose likelihood the cohorts have. It says nothing of imposed first values."""
+        if self.design.sets_first_values and not self.model.first_visit_rule.conditioned:
+            return replace(self.model, first_visit="given")
+        return self.model
 
     @cached_property
     def _every_visit(self) -> Model:
         """The model in a form that sets no visit aside for being a child's first."""
         return replace(self.model, first_visit="model")
 
-    def draw(self, seed: int, replicate: int) -> tuple[Cohort, dict[str, float]]:
-        """One cohort, and the true values behind it."""
+    def draw(self, seed: int, replicate: int) -> Draw:
+        """One cohort. Replicates of one seed are independent."""
         require_count("seed", seed, 0)
         require_count("replicate", replicate, 0)
         # With a stream for each purpose, scenarios that differ in one respect share the rest.
@@ -126,11 +143,17 @@ class Simulator:
         choosing, planning, growing, leaving = map(np.random.default_rng, streams)
         design, schedules = self.design, self._schedules(planning)
         leading = next(schedules)
-        population, entry = self._population(*leading, choosing)
+        population = self._population(*leading, choosing)
 
         def grow(schedule: Cohort, encoded: Encoded) -> Cohort:
-            visits = Visits(encoded.features, schedule.values, schedule.offsets, entry)
+            visits = Visits(
+                encoded.features, schedule.values, schedule.offsets, population.spec.entry
+            )
             first = design.first_values(schedule, growing)
+            if first is not None and self._moved:
+                first = first + first_values.modelled_differences(
+                    population, schedule, self._moved, self.device
+                )
             values = draw_outcomes(
                 population, encoded.covariates, visits, first, growing, self.device
             )
@@ -142,10 +165,34 @@ class Simulator:
             cohort = _join(cohort, starmap(grow, schedules), design.planned_visits)
         sources = design.template.sources if design.template else ()
         cohort = replace(cohort, notes=("These data are simulated.",), sources=sources)
-        truth = _values(population)
-        if design.sets_first_values:
-            truth = {label: value for label, value in truth.items() if not _of_start(label)}
-        return cohort, truth
+        return Draw(cohort, _values(population), population.spec)
+
+    @property
+    def _columns(self) -> list[str]:
+        return [*self.model.child_columns(), *self.model.visit_columns()]
+
+    @cached_property
+    def _moved(self) -> list[str]:
+        """The columns by which imposed first values are made to differ as the model says.
+
+        Copied values already suit an estimate, but for what was changed or is drawn afresh.
+        """
+        if self.model.lacks_start(self.params) and self.model.first_visit == "condition":
+            return []  # the model says nothing of first visits
+        if not (self.populations and self.design.first_visits):
+            return self._columns
+        asked = first_values.columns_behind([*self.params, *self.tested], self.populations[0].spec)
+        return [name for name in self._columns if name in {*asked, *self.design.drawn_columns}]
+
+    @cached_property
+    def _levelled(self) -> Design:
+        """The design, less its copied first values' own differences by the `_moved` columns."""
+        design = self.design
+        if not (design.template and design.first_visits):
+            return design
+        if not (copied := [name for name in self._moved if name not in design.drawn_columns]):
+            return design
+        return replace(design, template=first_values.without_differences(design.template, copied))
 
     def mean_value(self, label: str) -> float:
         """A parameter's mean over an estimate's populations."""
@@ -153,12 +200,12 @@ class Simulator:
 
     def _schedules(self, rng: np.random.Generator) -> Iterator[tuple[Cohort, Encoded]]:
         """Formulas cost more than the rest of a replicate, so what cannot change is remembered."""
-        design, model, memory = self.design, self.model, self._memory
+        design, model, memory = self._levelled, self.model, self._memory
         if "schedule" in memory:
             yield memory["schedule"]
             return
         known = self.populations[0].spec.encodings if self.populations else {}
-        for planned in design.schedules(rng, [*model.child_columns(), *model.visit_columns()]):
+        for planned in design.schedules(rng, self._columns):
             if "children" in memory:
                 time = planned.days / model.time_scale
                 yield planned, memory["children"]._replace(features=[time])
@@ -168,26 +215,27 @@ class Simulator:
             known = encoded.encodings
             if design.fixes_visits:
                 memory["schedule"] = schedule, encoded
-            elif design.fixes_children and isinstance(model, SDE) and not model.inputs:
+            elif design.fixes_children and len(encoded.features) == 1:  # model time alone
                 memory["children"] = encoded
             yield schedule, encoded
 
     def _population(
         self, schedule: Cohort, encoded: Encoded, rng: np.random.Generator
-    ) -> tuple[Population, float]:
-        """With the model time of its entry."""
+    ) -> Population:
         if self.populations:
             population = self.populations[int(rng.integers(len(self.populations)))]
-            spec = population.spec
-            if self.params:
-                population = _with_values(spec, _values(population) | dict(self.params))
-            return population, spec.entry
-        kept = self._memory.get("population")
-        if kept is None or kept.spec.encodings is not encoded.encodings:
-            outcome, unit = self.design.outcome, self.design.age_unit
-            spec = Specification(self.model, encoded.encodings, outcome, unit, (0.0, np.inf), 0.0)
-            kept = self._memory["population"] = _with_values(spec, self.params)
-        return kept, entry_day(schedule.days[schedule.first]) / self.model.time_scale
+            if not self.params:
+                return population
+            return _with_values(population.spec, _values(population) | dict(self.params))
+        kept, entry = self._memory.get("population"), entry_day(schedule.days[schedule.first])
+        if not (kept and kept.spec.encodings is encoded.encodings and kept.spec.entry_day == entry):
+            outcome, unit, values = self.design.outcome, self.design.age_unit, dict(self.params)
+            spec = Specification(self.model, encoded.encodings, outcome, unit, (0.0, np.inf), entry)
+            if self.model.lacks_start(values) and spec.layout.has_start:
+                values |= dict.fromkeys(filter(is_of_start, spec.parameters.labels), 0.0)
+                values["start"], values["sd(start)"] = REFERENCE_START
+            kept = self._memory["population"] = _with_values(spec, values)
+        return kept
 
 
 def _with_values(spec: Specification, values: Mapping[str, float]) -> Population:

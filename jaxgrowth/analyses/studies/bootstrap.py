@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from jaxgrowth.analyses.simulation.simulator import Simulator
-from jaxgrowth.analyses.studies.methods import Method, read_answer
+from jaxgrowth.analyses.studies.methods import read_answer
+from jaxgrowth.analyses.studies.own_model import OwnModel
 from jaxgrowth.analyses.studies.performance import failure_remarks
 from jaxgrowth.analyses.studies.study import Simulated, study
 from jaxgrowth.errors import JaxgrowthError, require_count
@@ -68,6 +69,7 @@ def bootstrap(
 ) -> Bootstrap:
     """Simulate the fitted children's visits again and again, and refit the model to each.
 
+    `fit` is refitted `replicates` times, and intervals are at `level`.
     First visits are kept if the model conditions on them. `statistic` gives further numbers from
     a Fit, as in `lambda fit: {"half_life": fit.half_life}`. The `options` are those of `study`:
     `seed`, `checkpoint`, `client`, `batch_size`, `device` and `progress`.
@@ -75,12 +77,12 @@ def bootstrap(
     if not isinstance(fit, Fit):
         raise JaxgrowthError(f"The bootstrap starts from a Fit, not a {type(fit).__name__}.")
     require_count("replicates", replicates, 2)
-    model = Simulator.of(fit).model  # which drops no more visits, if the fit dropped the first
+    model = Simulator.of(fit).true_model  # which drops no more visits, if the fit dropped the first
     estimates = fit.params
     if statistic:
         more = read_answer(statistic(fit), level, "statistic")
         estimates = pd.concat([estimates, pd.Series(more.values[:, 0], list(more.terms))])
-    method = Method(model, integration=fit.integration, reml=fit.reml, derived=statistic)
+    method = OwnModel.of(model, fit, derived=statistic)
     options = {"device": fit.device} | options
     found = study({"the bootstrap": fit}, [method], replicates=replicates, level=level, **options)
     result = Bootstrap(estimates.rename("estimate"), found.replicates, level)

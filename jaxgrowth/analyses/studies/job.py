@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth import progress as reporting
-from jaxgrowth.analyses.simulation.simulator import Simulator
+from jaxgrowth.analyses.simulation.simulator import Draw, Simulator
 from jaxgrowth.analyses.studies.methods import COLUMNS, Analysis, Answer, Batch, Method
+from jaxgrowth.analyses.studies.own_model import truth_under
 from jaxgrowth.engine.runtime import spread
-from jaxgrowth.models.base import Model
 
 
 class Outcome(NamedTuple):
@@ -45,24 +45,20 @@ class Job:
 
     def run(self, seed: int, level: float, indices: Sequence[int]) -> Replicates:
         with reporting.listening(None):
-            cohorts, truths = zip(*spread(partial(self.simulator.draw, seed), indices))
-            batch = Batch(cohorts, level, self.simulator.device)
+            draws = spread(partial(self.simulator.draw, seed), indices)
+            batch = Batch(draws, level, self.simulator.device)
             by_method = [
-                [self._beside_truth(method, *pair) for pair in zip(method.answers(batch), truths)]
+                [self._beside_truth(method, *pair) for pair in zip(method.answers(batch), draws)]
                 for method in self.methods.values()
             ]
         return dict(zip(indices, map(list, zip(*by_method))))
 
-    def _beside_truth(self, method: Analysis, answer: Answer, simulated: dict) -> Outcome:
-        labels = {}
-        if isinstance(method, Method):
-            labels = dict(method.terms) if isinstance(method.terms, Mapping) else {}
-            model = method.analysis
-            if isinstance(model, Model) and model.time_scale != self.simulator.model.time_scale:
-                simulated = {}  # the same label is then another quantity
-        known = simulated | dict(self.truth)
+    def _beside_truth(self, method: Analysis, answer: Answer, draw: Draw) -> Outcome:
+        renamed = method.terms if isinstance(method, Method) else None
+        labels = renamed if isinstance(renamed, Mapping) else {}
+        known = (truth_under(answer.spec, draw) if answer.spec else draw.truth) | dict(self.truth)
         truth = [self.truth.get(t, known.get(labels.get(t, t), np.nan)) for t in answer.terms]
-        return Outcome(answer, np.array(truth, float))
+        return Outcome(answer._replace(spec=None), np.array(truth, float))
 
     def definition(self) -> Any:
         """What decides its results, which the device does not."""

@@ -10,16 +10,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, stdtr, stdtrit
 
+from jaxgrowth.analyses.simulation.simulator import Draw
 from jaxgrowth.analyses.velocity.metrics import METRICS, Velocities, measure
 from jaxgrowth.analyses.velocity.options import Density, Options, read_density
 from jaxgrowth.analyses.velocity.visits import select
 from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.runtime import spread
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_choice, unknown
 from jaxgrowth.inference.batch import fit_many
 from jaxgrowth.inference.fitting import check_options
 from jaxgrowth.inference.result import Fit, normal_quantile
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.formulas import encode, variables
+from jaxgrowth.models.specification import Specification
 
 COLUMNS = ["estimate", "se", "lower", "upper", "p"]
 
@@ -32,6 +35,8 @@ class Answer(NamedTuple):
     """`[term, column]`, for `COLUMNS`."""
     failure: str = ""
     boundary: bool = False
+    spec: Specification | None = None
+    """What the terms' labels mean, if they are a fit's."""
 
     @classmethod
     def failed(cls, why: str) -> "Answer":
@@ -42,11 +47,15 @@ class Answer(NamedTuple):
 class Batch:
     """Replicates that are analysed together."""
 
-    cohorts: Sequence[Cohort]
+    draws: Sequence[Draw]
     level: float
     device: str
     shared: dict[Any, Any] = field(default_factory=dict)
     """Work that several methods need, done once."""
+
+    @property
+    def cohorts(self) -> list[Cohort]:
+        return [draw.cohort for draw in self.draws]
 
 
 class Analysis(ABC):
@@ -95,13 +104,17 @@ class Method(Analysis):
         model = self.analysis
         return [*model.child_columns(), *model.visit_columns()] if isinstance(model, Model) else []
 
+    def model_for(self, draw: Draw) -> Any:
+        """What is fitted to this replicate."""
+        return self.analysis
+
     def answers(self, batch: Batch) -> list[Answer]:
         analysis = self.analysis
         if not isinstance(analysis, Model):
             # In turn, since a user's function need not be safe on several threads.
             return [_guarded(self._answer, analysis, c, batch.level) for c in batch.cohorts]
         fits = fit_many(
-            analysis,
+            spread(self.model_for, batch.draws),
             batch.cohorts,
             integration=self.integration,
             reml=self.reml,
@@ -118,7 +131,7 @@ class Method(Analysis):
         else:
             table = result.table(level, sandwich=self.sandwich)
             values = np.column_stack([table[name].to_numpy() for name in COLUMNS])
-            answer = Answer(tuple(table.index), values, boundary=result.on_boundary)
+            answer = Answer(tuple(table.index), values, "", result.on_boundary, result.spec)
             if self.derived:
                 more = read_answer(self.derived(result), level, "statistic")
                 answer = answer._replace(
@@ -226,10 +239,10 @@ class VelocityMethod(Analysis):
         return variables(self.by)
 
     def answers(self, batch: Batch) -> list[Answer]:
-        return [_guarded(self._answer, batch, k) for k in range(len(batch.cohorts))]
+        return [_guarded(self._answer, batch, k) for k in range(len(batch.draws))]
 
     def _answer(self, batch: Batch, position: int) -> Answer:
-        cohort = batch.cohorts[position]
+        cohort = batch.draws[position].cohort
         options = self._options(float(cohort.ages.min()), float(cohort.ages.max()))
         key = (position, options, self.density, self.by)
         if key not in batch.shared:

@@ -13,7 +13,9 @@ from scipy.optimize import isotonic_regression
 from scipy.special import ndtri
 
 from jaxgrowth.analyses.simulation.design import Design
+from jaxgrowth.analyses.simulation.first_values import columns_behind
 from jaxgrowth.analyses.studies.job import Job
+from jaxgrowth.analyses.studies.own_model import OwnModel, in_words
 from jaxgrowth.analyses.studies.performance import failure_remarks
 from jaxgrowth.analyses.studies.replicates import Progress, Runner
 from jaxgrowth.analyses.studies.study import Scenario, Simulated
@@ -59,6 +61,8 @@ class Power(Simulated):
     term: str
     alpha: float
     target: float | None
+    notes: Sequence[str] = ()
+    """How the source's own model was fitted, if it was."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -109,7 +113,7 @@ class Power(Simulated):
             remarks.append(f"Children for {self.target:.0%} power, with {case}: {size}.")
         remarks += failure_remarks(self.replicates)
         shown = self.table.set_index(list(_Point._fields))
-        return Summary.of(f"Power to detect {self.term}", [line], shown, remarks)
+        return Summary.of(f"Power to detect {self.term}", [line, *self.notes], shown, remarks)
 
 
 def _span(lower: Any, upper: Any) -> str:
@@ -209,11 +213,13 @@ def power(
 ) -> Power:
     """The chance of detecting the parameter `term`, in cohorts made as by `simulate`.
 
+    `source`, `design` and `params` are its arguments, and tests are two-sided at `alpha`.
     Every combination is tried of `n_children`, of `visits` (numbers of evenly spaced visits over
     the design's ages) and of `effects` (values of `term`). Without `n_children`, sizes up to
     `max_children` are searched from the design's own for the one that reaches `target`.
     `method` is one of `study`'s, and `test` is its name for the term, if that differs.
-    The other options are as in `study`.
+    `replicates`, `seed`, `checkpoint`, `client`, `batch_size`, `device` and `progress` are as in
+    `study`.
     """
     _probability("alpha", alpha)
     if target is not None and _probability("target", target) <= alpha:
@@ -223,10 +229,21 @@ def power(
     if effects is not None:
         own[term] = _listed("effects", effects, None)[0]
     base = Scenario(source, design, own).job(None if method is None else [method], device)
-    plan = base.simulator.design
-    truth = base.simulator.draw(seed, 0)[1]
+    base = replace(base, simulator=replace(base.simulator, tested=[term]))
+    _, truth, spec = base.simulator.draw(seed, 0)
     if term not in truth:
         raise ModelError(unknown("parameter", term, truth))
+    notes = []
+    if method is None:
+        # Imposed first values differ between groups as the model says, so the first visit counts
+        # toward a contrast, as it would in the trial. For other terms it would mislead.
+        is_contrast = columns_behind([term], spec)
+        model = base.simulator.model if is_contrast else base.simulator.true_model
+        base = replace(base, methods=dict.fromkeys(base.methods, OwnModel.of(model, source)))
+        notes.append(f"Analysis: {in_words(model)}.")
+    plan = base.simulator.design
+    if plan.first_visits and not base.simulator.model.first_visit_rule.conditioned:
+        plan = replace(plan, resample=True)  # or every replicate would have the same first values
     if len(base.simulator.populations) > 1 and term not in own:
         truth[term] = base.simulator.mean_value(term)
 
@@ -253,7 +270,8 @@ def power(
     def at(points: Sequence[_Point]) -> Power:
         named = {str(point): point for point in sorted(points)}
         _require_test(job(next(iter(named))), seed, test or term)
-        return Power(_tested(runner.run(list(named)), named, test or term), term, alpha, target)
+        rows = _tested(runner.run(list(named)), named, test or term)
+        return Power(rows, term, alpha, target, tuple(notes))
 
     grid = product(
         _listed("visits", visits, round(plan.planned_visits / plan.n_children)),

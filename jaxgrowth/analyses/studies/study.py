@@ -12,6 +12,7 @@ from jaxgrowth.analyses.simulation.simulator import Simulator
 from jaxgrowth.analyses.studies.checkpoint import Checkpoint
 from jaxgrowth.analyses.studies.job import Job, tabulate
 from jaxgrowth.analyses.studies.methods import Analysis, Method, VelocityMethod
+from jaxgrowth.analyses.studies.own_model import OwnModel, in_words
 from jaxgrowth.analyses.studies.performance import MEASURES, failure_remarks, failures, performance
 from jaxgrowth.analyses.studies.replicates import Progress, Runner
 from jaxgrowth.analyses.velocity import METRICS
@@ -19,11 +20,8 @@ from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.estimate import Estimate
-from jaxgrowth.inference.likelihood import resolve
-from jaxgrowth.inference.result import Fit
 from jaxgrowth.inference.summary import Summary
 from jaxgrowth.models.base import Model
-from jaxgrowth.models.sde import SDE
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,24 +40,13 @@ class Scenario:
         simulator = Simulator.of(self.source, self.design, self.params, device)
         design = simulator.design
         if methods is None:
-            methods = {"own model": self._own_method(simulator)}
+            methods = {"own model": OwnModel.of(simulator.true_model, self.source)}
         analyses = {name: _analysis(item, design) for name, item in _named(methods).items()}
         if design.template:
             read = [column for method in analyses.values() for column in method.columns()]
             design = replace(design, keep=list(dict.fromkeys([*design.keep, *read])))
         truth = {term: float(value) for term, value in self.truth.items()}
         return Job(replace(simulator, design=design), analyses, truth)
-
-    def _own_method(self, simulator: Simulator) -> Method:
-        source, model = self.source, simulator.model
-        if isinstance(source, Fit):
-            return Method(model, integration=source.integration, reml=source.reml)
-        if isinstance(source, Model):
-            model = resolve(source, simulator.params)
-        elif simulator.design.sets_first_values:
-            model = source.spec.model
-        inexact = isinstance(model, SDE) and "sigma2" in (model.random or ())
-        return Method(model, integration="laplace" if inexact else "quadrature")
 
 
 def _analysis(item: Any, design: Design) -> Analysis:
@@ -132,6 +119,8 @@ class Study(Simulated):
     """A row for each scenario, method, replicate and term, with the `failure` if there was one."""
     level: float
     seed: int | None
+    notes: Sequence[str] = ()
+    """How the scenarios' own models were fitted."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -151,7 +140,7 @@ class Study(Simulated):
             f"{count:,} replicates{seed}; {100 * self.level:g}% intervals, and "
             f"tests at {100 * (1 - self.level):g}%. Monte Carlo errors are in brackets."
         ]
-        remarks = failure_remarks(self.replicates)
+        remarks = [*self.notes, *failure_remarks(self.replicates)]
         if table["truth"][table["used"] > 0].isna().any():
             remarks.append("Bias, RMSE and coverage need a term's true value: Scenario(truth=...).")
         return Summary.of("Simulation study", lines, shown.droplevel(constant), remarks)
@@ -182,11 +171,13 @@ def study(
 
     `scenarios` is a Scenario, a Fit or a Posterior, or a dict of them by name. `methods` is a
     model, a `Method`, a velocity metric's name, a `VelocityMethod` or a function of a Cohort, or a
-    list or dict of them. By default each scenario's own model is fitted.
+    list or dict of them. By default each scenario's own model is fitted, as it was simulated.
+    Each scenario has `replicates` cohorts, made from `seed`, and intervals are at `level`.
 
     Results go to the file `checkpoint` as they come, and the same call then resumes from it, with
     more `replicates` if wished. `client` is a dask.distributed Client. Neither these nor
-    `batch_size` change any result. `progress` may be a function of `(done, total)`.
+    `batch_size` change any result. `progress` may be a function of `(done, total)`, and `device`
+    is as in `fit`.
     """
     jobs = {name: scenario.job(methods, device) for name, scenario in _scenarios(scenarios).items()}
     runner = Runner(
@@ -201,7 +192,17 @@ def study(
         batch_size=batch_size,
         progress=progress,
     )
-    return Study(runner.run(list(jobs)), level, seed)
+    notes = [_how_fitted(job.simulator) for job in jobs.values() if methods is None]
+    return Study(runner.run(list(jobs)), level, seed, tuple(dict.fromkeys(notes)))
+
+
+def _how_fitted(simulator: Simulator) -> str:
+    model = simulator.true_model
+    why = (
+        " The design imposes first values, so only that likelihood is true. It says less than all "
+        "visits would of a level, or of a difference between groups that is there from the start."
+    )
+    return f"Own model: {in_words(model)}." + why * (model is not simulator.model)
 
 
 def read_checkpoint(path: PathLike, *, level: float = 0.95) -> Study:

@@ -138,6 +138,11 @@ class Posterior(FromSample):
         every = self.from_entry
         return [every._replace(vector=vector) for vector in evenly(every.vector, count)]
 
+    def fitted_populations(self, count: int) -> list[Population]:
+        """As `populations`, but under the first-visit rule that was sampled."""
+        self.require_converged()
+        return [Population(self.spec, vector, LEAST_FLOOR) for vector in evenly(self.pooled, count)]
+
     def effect_draws(self, count: int = 200, *, seed: int = 0) -> pd.DataFrame:
         """Each child's deviations, drawn given the data and each of `count` of the draws.
 

@@ -43,6 +43,13 @@ def test_it_passes_the_right_model_and_catches_a_wrong_one(trial):
     assert outside[1] > 0.5
 
 
+def test_it_passes_the_right_model_of_children_enrolled_because_they_were_low(trial):
+    model, design, params = trial
+    cohort = jg.simulate(model, replace(design, n_children=2000), params)
+    fit = jg.fit(model, cohort.select_children(cohort.values[cohort.first] < -1.5))
+    assert jg.predictive_check(fit, replicates=60).table["outside"].mean() < 0.15
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,6 +36,27 @@ def test_the_search_finds_the_closed_forms_sample_size(trial, difference, tmp_pa
     saved = options["checkpoint"].read_bytes()
     pd.testing.assert_frame_equal(jg.power(*trial, replicates=200, **options).table, result.table)
     assert options["checkpoint"].read_bytes() == saved
+
+
+@pytest.mark.parametrize("source", ["start", "copied"])
+def test_imposed_first_values_leave_the_closed_forms_power(trial, trial_fit, source):
+    model, design, params = trial
+    arguments = {
+        "start": (model, replace(design, start=(-2, 1)), params),
+        "copied": (trial_fit, trial_fit.data.cohort),
+    }[source]
+    result = jg.power(*arguments, term=ARM, n_children=60, effects=0.5, replicates=100)
+    rows, expected = result.replicates, closed_form(60, 5, 0.5)
+    assert result.table["lower"][0] < expected < result.table["upper"][0]
+    assert abs(rows["estimate"].mean() - 0.5) < 3 * rows["estimate"].sem()
+    assert rows["estimate"].std() == pytest.approx(rows["se"].mean(), rel=0.2)
+
+
+def test_regression_to_the_mean_is_not_taken_for_a_trend(trial):
+    params = {"Intercept": -1, "t": 0, "sd(Intercept)": 0.8, "residual_sd": 0.6}
+    design = replace(trial[1], start=(-3, 0.5))
+    result = jg.power(jg.LMM("t"), design, params, term="t", n_children=60, replicates=20)
+    assert result.table["power"][0] <= 0.2
 
 
 def made_up(shares, failed=0):
