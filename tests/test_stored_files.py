@@ -18,11 +18,11 @@ VERSIONS = sorted(SAVED.iterdir())
 HISTORY = pd.DataFrame({"id": 1, "agedays": [30, 90], "zwfl": [-1.0, -1.6], "site": "TZ"})
 
 
-def small_study(checkpoint):
+def small_study(checkpoint, replicates=2, **options):
     model = jg.OU(first_visit="condition", measurement_error=False)
     truth = {"alpha": 8, "beta": 0, "log_sigma": 1, "sd(beta)": 0.7}
     design = jg.Design(40, [0, 2, 4, 6, 8], "months")
-    return jg.study((model, design, truth), replicates=2, checkpoint=checkpoint, progress=False)
+    return jg.study((model, design, truth), replicates=replicates, checkpoint=checkpoint, **options)
 
 
 def figures(saved):
@@ -44,3 +44,11 @@ def test_a_checkpoint_is_read_and_resumed(version, tmp_path):
     assert jg.read_checkpoint(path).replicates["estimate"].tolist() == expected
     assert small_study(path).replicates["estimate"].tolist() == expected
     assert path.read_bytes() == (version / "study.checkpoint").read_bytes()
+
+
+@pytest.mark.parametrize("change", [{"replicates": 3}, {"level": 0.9}, {"seed": 1}])
+def test_version_1s_wald_limits_are_never_mixed_with_profiles(change, tmp_path):
+    path = Path(shutil.copy(SAVED / "1" / "study.checkpoint", tmp_path))
+    with pytest.raises(jg.JaxgrowthError, match="read_checkpoint"):
+        small_study(path, **change)
+    assert path.read_bytes() == (SAVED / "1" / "study.checkpoint").read_bytes()

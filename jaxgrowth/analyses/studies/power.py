@@ -62,7 +62,7 @@ class Power(Simulated):
     alpha: float
     target: float | None
     notes: Sequence[str] = ()
-    """How the source's own model was fitted, if it was."""
+    """As a Study's."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -271,7 +271,7 @@ def power(
         named = {str(point): point for point in sorted(points)}
         _require_test(job(next(iter(named))), seed, test or term)
         rows = _tested(runner.run(list(named)), named, test or term)
-        return Power(rows, term, alpha, target, tuple(notes))
+        return Power(rows, term, alpha, target, (*notes, *runner.notes))
 
     grid = product(
         _listed("visits", visits, round(plan.planned_visits / plan.n_children)),

@@ -29,6 +29,8 @@ _LEAST_BATCH = 16
 _SECONDS_BETWEEN_LINES = 60
 
 Progress = bool | Callable[[int, int], None]
+Wanted = Mapping[str, Sequence[int]]
+"""Some replicates of each of some jobs, by name."""
 
 
 class Runner:
@@ -89,6 +91,15 @@ class Runner:
                     meter.advance(len(batch))
         return tabulate({n: {k: self._done[n][k] for k in every} for n in names}, self._methods)
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the results should know."""
+        if self._checkpoint is None or self._checkpoint.is_current:
+            return []
+        return [
+            "These replicates were stored by another release, whose defaults may have differed."
+        ]
+
     @cached_property
     def _header(self) -> dict[str, Any]:
         study = fingerprint([self._definition, self.seed, self.level])
@@ -104,10 +115,16 @@ class Runner:
                 self._job(name)
             except KeyError:
                 raise self._refusal(f"it has the scenario {name!r}") from None
-        self._require_stored({name: witnesses.choose(done) for name, done in self._done.items()})
+        # Another release's replicates need only be this study's, until one would be added.
+        test = (
+            witnesses.agree if checkpoint.is_current else partial(witnesses.same_study, self.level)
+        )
+        self._require_stored(
+            {name: witnesses.choose(done) for name, done in self._done.items()}, test
+        )
 
-    def _require_stored(self, wanted: Mapping[str, Sequence[int]]) -> None:
-        if change := self._first_change(self._done, wanted):
+    def _require_stored(self, wanted: Wanted, test: Callable = witnesses.agree) -> None:
+        if change := self._first_change(self._done, wanted, test):
             raise self._refusal(
                 f"{change} now gives another result. A function, a value that it reads or one of "
                 "jaxgrowth's defaults has changed"
@@ -120,7 +137,7 @@ class Runner:
         )
 
     def _first_change(
-        self, known: Mapping[str, Replicates], wanted: Mapping[str, Sequence[int]]
+        self, known: Mapping[str, Replicates], wanted: Wanted, test: Callable = witnesses.agree
     ) -> str:
         """Work the `wanted` replicates out again, and name one that is not as `known`, if any."""
         reporting.report("Checking the checkpoint")
@@ -130,7 +147,7 @@ class Runner:
                     if len(known[name][index]) != len(outcomes):
                         return f"replicate {index} of {name!r}, with another number of methods,"
                     for method, *pair in zip(self._methods, known[name][index], outcomes):
-                        if not witnesses.agree(*pair):
+                        if not test(*pair):
                             return f"replicate {index} of {name!r}, by the method {method!r},"
         return ""
 
@@ -148,7 +165,7 @@ class Runner:
         compact = {k: [outcome.compact() for outcome in row] for k, row in batch.items()}
         self._done.setdefault(name, {}).update(compact)
 
-    def _results(self, wanted: Mapping[str, Sequence[int]]) -> Generator:
+    def _results(self, wanted: Wanted) -> Generator:
         """A job's name and some of its replicates, for each batch as it is finished."""
         jobs, batches = {name: self._job(name) for name in wanted}, []
         for name, indices in wanted.items():

@@ -120,7 +120,7 @@ class Study(Simulated):
     level: float
     seed: int | None
     notes: Sequence[str] = ()
-    """How the scenarios' own models were fitted."""
+    """How the replicates were analysed, where the user did not say."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -193,7 +193,8 @@ def study(
         progress=progress,
     )
     notes = [_how_fitted(job.simulator) for job in jobs.values() if methods is None]
-    return Study(runner.run(list(jobs)), level, seed, tuple(dict.fromkeys(notes)))
+    rows = runner.run(list(jobs))
+    return Study(rows, level, seed, (*dict.fromkeys(notes), *runner.notes))
 
 
 def _how_fitted(simulator: Simulator) -> str:

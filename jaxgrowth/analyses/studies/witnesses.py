@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxgrowth.analyses.studies.job import Outcome, Replicates
 from jaxgrowth.analyses.studies.methods import COLUMNS
+from jaxgrowth.inference.result import normal_quantile
 
 _COARSE_WITNESSES = 100
 # Another device moves an estimate by less than this share of its standard error.
@@ -39,3 +40,16 @@ def agree(stored: Outcome, again: Outcome) -> bool:
     slack = _NEGLIGIBLE * np.where(np.array(COLUMNS) == "p", se > 0, se)
     same = np.isclose(new.values, old.values, rtol=1e-6, atol=slack + 1e-12, equal_nan=True)
     return bool(same.all()) and np.allclose(again.truth, stored.truth, equal_nan=True)
+
+
+def same_study(level: float, stored: Outcome, again: Outcome) -> bool:
+    """As `agree`, but Wald's stored limits and tests may since have given way to better ones."""
+    estimate, se, _, upper, _ = stored.answer.values.T
+    if not np.isclose(upper - estimate, normal_quantile(level) * se).any():
+        return agree(stored, again)
+    kept = np.where(np.isin(COLUMNS, ["estimate", "se"]), 1.0, np.nan)
+    old, new = (
+        one._replace(answer=one.answer._replace(values=one.answer.values * kept))
+        for one in (stored, again)
+    )
+    return agree(old, new)
