@@ -210,7 +210,7 @@ class Simulator:
                 time = planned.days / model.time_scale
                 yield planned, memory["children"]._replace(features=[time])
                 continue
-            schedule, audit = usable(self._every_visit, planned)
+            schedule, audit = usable(self._every_visit, self._as_fitted(planned))
             schedule, encoded = replace(schedule, audit=audit), model.encode(schedule, known)
             known = encoded.encodings
             if design.fixes_visits:
@@ -218,6 +218,20 @@ class Simulator:
             elif design.fixes_children and len(encoded.features) == 1:  # model time alone
                 memory["children"] = encoded
             yield schedule, encoded
+
+    def _as_fitted(self, planned: Cohort) -> Cohort:
+        """Groups such as 0 and 1 become numbers, where an estimate's column held numbers."""
+        if not self.populations:
+            return planned
+        encodings = self.populations[0].spec.encodings.values()
+        text = {name for encoding in encodings for name in encoding.levels}
+        numbers = {}
+        for name in self.design.groups.keys() & set(self._columns) - text:
+            column = planned.visits[name]
+            levels = pd.to_numeric(column.cat.categories, errors="coerce")
+            if not levels.hasnans:
+                numbers[name] = levels.to_numpy()[column.cat.codes]
+        return replace(planned, visits=planned.visits.assign(**numbers))
 
     def _population(
         self, schedule: Cohort, encoded: Encoded, rng: np.random.Generator

@@ -154,6 +154,16 @@ def test_a_fit_simulates_its_own_visits_or_a_new_design(trial, trial_fit):
         jg.simulate(replace(trial_fit, failure="it stalled"))
 
 
+@pytest.mark.parametrize("levels", [[0, 1], ["0", "1"]])
+def test_groups_give_a_fit_the_numbers_that_it_was_fitted_with(trial, levels):
+    frame = jg.simulate(*trial).to_frame()
+    frame["arm"] = frame["arm"].cat.codes
+    cohort = jg.read_cohort(frame, id="id", age="age", age_unit="months", outcome="z")
+    design = replace(trial[1], groups={"arm": levels})
+    again = jg.simulate(jg.fit(trial[0], cohort), design, {"arm": 50})
+    assert np.array_equal(again.values > 25, frame["arm"])
+
+
 def test_each_replicate_takes_one_of_an_estimates_draws(trial, trial_fit):
     class TwoDraws:
         spec, device, data = trial_fit.spec, "auto", trial_fit.data
