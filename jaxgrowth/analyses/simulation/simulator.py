@@ -102,6 +102,7 @@ class Simulator:
             populations = source.fitted_populations(POSTERIOR_DRAWS)
         else:
             populations = source.populations(POSTERIOR_DRAWS)
+        _require_levels(populations[0], design, values)
         return cls(populations[0].spec.model, design, values, populations, device)
 
     @classmethod
@@ -250,6 +251,20 @@ class Simulator:
                 values["start"], values["sd(start)"] = REFERENCE_START
             kept = self._memory["population"] = _with_values(spec, values)
         return kept
+
+
+def _require_levels(population: Population, design: Design, params: Mapping[str, float]) -> None:
+    """Refuse to change the effect of a level that no simulated child would have."""
+    fitted = _values(population)
+    changed = [label for label, value in params.items() if value != fitted.get(label, value)]
+    for encoding in population.spec.encodings.values():
+        for name in design.groups.keys() & encoding.levels.keys():
+            for level in set(encoding.levels[name]) - set(design.groups[name]):
+                if lost := [label for label in changed if f"{name}[T.{level}]" in label]:
+                    raise ModelError(
+                        f"{lost[0]} would not be in the data, since the design's group {name!r} "
+                        f"has no level {level!r}."
+                    )
 
 
 def _with_values(spec: Specification, values: Mapping[str, float]) -> Population:

@@ -56,6 +56,8 @@ class Prior:
     def populations(self, count: int) -> list[Population]:
         return [Population(self.spec, v, LEAST_FLOOR) for v in evenly(self.vectors, count)]
 
+    fitted_populations = populations  # its first visits are always modelled
+
     def __repr__(self) -> str:
         return self.summary().to_string(float_format="{:.3g}".format)
 

@@ -164,6 +164,19 @@ def test_groups_give_a_fit_the_numbers_that_it_was_fitted_with(trial, levels):
     assert np.array_equal(again.values > 25, frame["arm"])
 
 
+def test_an_effect_on_a_level_that_the_design_lacks_is_refused(trial, trial_fit):
+    controls = replace(trial[1], groups={"arm": ["control"]})
+    assert jg.simulate(trial_fit, controls, dict(trial_fit.params)).n_children == 60
+    with pytest.raises(jg.ModelError, match="would not be in the data"):
+        jg.simulate(trial_fit, controls, {"arm[T.treated]": 2})
+
+
+def test_a_prior_takes_copied_first_values(trial, trial_fit):
+    cohort = trial_fit.data.cohort
+    copy = jg.simulate(jg.prior(trial[0], cohort, draws=2), cohort)
+    assert np.array_equal(copy.values[copy.first], cohort.values[cohort.first])
+
+
 def test_each_replicate_takes_one_of_an_estimates_draws(trial, trial_fit):
     class TwoDraws:
         spec, device, data = trial_fit.spec, "auto", trial_fit.data
