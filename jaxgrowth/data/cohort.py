@@ -12,6 +12,7 @@ from pandas.api.extensions import ExtensionArray
 from jaxgrowth.errors import DataError, unknown
 
 DAYS_PER_UNIT = {"days": 1.0, "weeks": 7.0, "months": 30.4375, "years": 365.25}
+PILE_UP = "Dropped rows pile up"
 _NO_LINES = pd.DataFrame({"row": np.zeros(0, int), "action": "", "reason": ""})
 
 
@@ -58,6 +59,11 @@ class Cohort:
     @property
     def n_children(self) -> int:
         return len(self.offsets) - 1
+
+    @property
+    def cautions(self) -> list[str]:
+        """The notes on ages at which dropped rows pile up. They quote no id."""
+        return [note for note in self.notes if note.startswith(PILE_UP)]
 
     @property
     def n_visits(self) -> int:
@@ -144,4 +150,5 @@ class Cohort:
         actions = self.audit["action"].value_counts()
         done = "".join(f"; {count:,} rows {action}" for action, count in actions.items())
         size = f"{self.n_children:,} children, {self.n_visits:,} visits"
-        return f"Cohort({self.outcome} by {self.age} in {self.age_unit}: {size}{done})"
+        line = f"Cohort({self.outcome} by {self.age} in {self.age_unit}: {size}{done})"
+        return "\n".join([line, *self.cautions])

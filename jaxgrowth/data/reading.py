@@ -58,6 +58,7 @@ def read_cohort(
     score = _settle_outcome(records)
     records.notes += names.recognition_note(given, records.options)
     preparing.resolve(records, computed=score is not None)
+    measures.refuse_mixed(records)
     roles = roles_of(score) if score else ["outcome"]
     readings.combine(records, roles)
     ages.settle(records, scored=score is not None, recognised=given.age is None)
@@ -131,7 +132,6 @@ def _supplied_outcome(records: Records) -> dict[str, np.ndarray]:
             f"supplied. Name a score and its measurements, as in {spelled('outcome', 'zlen')} and "
             f"{spelled('length', 'length')}, or leave gestational_age out."
         )
-    measures.refuse_mixed(records)
     if options.outcome_divisor is not None:
         frame[options.outcome] = values.floats(frame[options.outcome]) / options.outcome_divisor
     if not options.trust_values:

@@ -31,7 +31,6 @@ _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _COMMA = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+(e[+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(([,.' ’])\d{3})(\2\d{3})*(?P<fraction>(?!\2)[.,]\d+)?")
-_SAS_MISSING = re.compile(r"\s*[A-Z_]\s*")  # SAS exports .A as A
 LABEL_LIKE = re.compile(r"0\d+|\d{16,}|\d([.,]\d+)?E\+1[1-9]")
 """Digits that would not survive being read as a number, or that a spreadsheet has rounded."""
 ENOUGH_TO_JUDGE = 20
@@ -45,7 +44,7 @@ def text_of(cell: Any) -> str:
         cell = int(cell)
     elif isinstance(cell, datetime) and cell is not pd.NaT and cell.time() == time():
         cell = cell.date()
-    text = str(cell)
+    text = str(cell).replace("\0", "")
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "")
     return " ".join(text.split())
@@ -148,8 +147,6 @@ def require_numbers(
         raise DataError(f"Column {column.name!r} holds {column.dtype} values, not numbers.")
     codes, cells = distinct(column)
     parsed = _parse(cells, decimal, file_decimal)
-    if any(value is not None and not np.isnan(value) for value in parsed):
-        parsed = [np.nan if _SAS_MISSING.fullmatch(str(c)) else n for c, n in zip(cells, parsed)]
     stray = np.array([value is None for value in parsed] + [False])
     if not stray[codes].any():
         return _spread(parsed, codes, column)

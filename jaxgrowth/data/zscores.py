@@ -130,6 +130,7 @@ def _score(records: Records, table: Table, *, account: bool = False) -> dict[str
         )
     records.options = replace(records.options, outcome=None)
     preparing.resolve(records)
+    measures.refuse_mixed(records)
     added = readings.combine(records, list(MEASUREMENTS))
     ages.settle(records, scored=True)
     if records.options.named(DATE_ROLES):

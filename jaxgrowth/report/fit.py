@@ -82,8 +82,8 @@ def _data(fit: Fit, cohort: Cohort | None) -> Section:
         return Section("Data", items)
     done = [(*key, rows) for key, rows in cohort.audit.groupby(columns[:2]).size().items()]
     read = fit.n_visits + sum(rows for action, _, rows in done + left_out if action != "noted")
-    # The reader's notes stay off the page, since they can quote ids.
-    items = [f"Of {read:,} rows read, {fit.n_visits:,} were used."]
+    # The reader's other notes stay off the page, since they can quote ids.
+    items = [f"Of {read:,} rows read, {fit.n_visits:,} were used.", *cohort.cautions]
     if done or left_out:
         audit = pd.DataFrame(done + left_out, columns=columns)
         items.append(table(audit, "What was done to the input", index=False))

@@ -12,6 +12,7 @@ from jaxgrowth.data.cohort import DAYS_PER_UNIT
 from jaxgrowth.data.files.table import Table
 from jaxgrowth.data.options import DATE_ROLES, NUMBER_ROLES, ReadOptions
 
+_SAS_MISSING = re.compile(r"\s*[A-Z_]\s*")  # SAS exports .A as A
 _WEEKS_AND_DAYS = re.compile(r"(\d\d) ?(?:\+|w|weeks) ?([0-6]) ?(?:d|days|/7)?", re.IGNORECASE)
 
 
@@ -56,10 +57,13 @@ def as_numbers(
     ):
         unit = options.gestational_age_unit if is_gestation else options.age_unit
         return column / pd.Timedelta(days=DAYS_PER_UNIT[unit or "days"])
-    if is_gestation and column.dtype.kind == "O":
+    if column.dtype.kind == "O":
         codes, cells = values.distinct(column)
-        weeks = [_WEEKS_AND_DAYS.fullmatch(values.text_of(cell)) for cell in cells]
-        read = [int(w[1]) + int(w[2]) / 7 if w else cell for w, cell in zip(weeks, cells)]
+        letters = [bool(_SAS_MISSING.fullmatch(str(cell))) for cell in cells]
+        read = [None if letter and not all(letters) else c for c, letter in zip(cells, letters)]
+        if is_gestation:
+            weeks = [_WEEKS_AND_DAYS.fullmatch(values.text_of(cell)) for cell in cells]
+            read = [int(w[1]) + int(w[2]) / 7 if w else cell for w, cell in zip(weeks, read)]
         column = values.relabelled(column, codes, cells, read, keep_categories=False)
     return values.require_numbers(column, options.decimal, file_decimal)
 

@@ -15,7 +15,7 @@ from jaxgrowth.errors import DataError, listing
 _INTEGER = re.compile(r"(0|-?[1-9]\d{0,17})(\.0)?")
 _SHORT_INTEGER = re.compile(r"[1-9][0-9]{0,14}")
 _EXPONENT = re.compile(r"\d([.,]\d+)?[eE]\+\d\d")
-_FROM_R = re.compile(r"[1-9](\.\d*[1-9])?e\+(0\d|1[0-4])")
+_FROM_R = re.compile(r"[1-9]([.,]\d*[1-9])?e\+(0\d|1[0-4])")
 _SHOWN_IN_FULL = 11  # digits, beyond which a spreadsheet shows and saves an exponent
 _KEPT_DIGITS = 15
 
@@ -51,7 +51,9 @@ def tidy(column: pd.Series, from_text: bool, exact_below: float, trusted: bool) 
 
 def _in_full(texts: list[str]) -> list[str]:
     """R writes 100000 as 1e+05, but only where that is shorter and loses nothing."""
-    full = {text: str(int(Decimal(text))) for text in filter(_FROM_R.fullmatch, texts)}
+    full = {
+        text: str(int(Decimal(text.replace(",", ".")))) for text in filter(_FROM_R.fullmatch, texts)
+    }
     # Long ids that mostly have exponents were rounded before R read them.
     longest = _SHOWN_IN_FULL if len(full) > len(texts) / 2 else _KEPT_DIGITS
     exact = {text: digits for text, digits in full.items() if len(text) < len(digits) <= longest}
@@ -128,6 +130,8 @@ def check_shared(records: Records) -> None:
 def note_letter_case(records: Records, firsts: np.ndarray) -> None:
     """Say so if ids differ only in case. `firsts` holds one row of each child."""
     for name in records.options.id:
+        if records.frame[name].dtype.kind != "O":
+            continue
         ids = pd.Index(records.frame[name].iloc[firsts].unique().tolist())
         if ids.inferred_type == "string" and not ids.str.casefold().is_unique:
             alike = listing(ids[ids.str.casefold().duplicated(keep=False)])

@@ -62,7 +62,7 @@ def named(column: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
 
 def as_categories(column: pd.Series, labels: Mapping[Any, str]) -> pd.Series:
     """A category for each code that occurs, in the codes' order."""
-    categories = column.astype("category")
+    categories = column.mask(column.isin([""])).astype("category")
     shown = _names({code: code for code in categories.cat.categories} | dict(labels))
     return categories.cat.rename_categories([shown[code] for code in categories.cat.categories])
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data.cohort import DAYS_PER_UNIT
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, PILE_UP
 
 _BAND_ENDS = [8, *(np.array([1, 3, 6, 12, 18, *range(24, 253, 12)]) * DAYS_PER_UNIT["months"])]
 _FEWEST_ROWS = 5
@@ -42,7 +42,7 @@ def notes(used: np.ndarray, lost: pd.Series, unit: str) -> list[str]:
         commonest = reasons.value_counts().sort_index().idxmax()
         remedy = "".join(f" {text}" for word, text in _REMEDIES.items() if word in commonest)
         found.append(
-            f"Dropped rows pile up at {first if first == last else f'{first} to {last}'} {unit}: "
+            f"{PILE_UP} at {first if first == last else f'{first} to {last}'} {unit}: "
             f"{len(reasons):,} of {rows[run].sum():,} ({len(reasons) / rows[run].sum():.0%}), "
             f"against {usual:.0%} elsewhere, which can bias results at those ages. The "
             f"commonest reason: {commonest}.{remedy}"

@@ -47,7 +47,7 @@ def build_cohort(
             visits[name] = values.whole_as_integers(visits[name])
         elif visits[name].dtype == "Int64":
             visits[name] = visits[name].astype("int64")
-    firsts = np.flatnonzero(np.diff(records.child[rows], prepend=-1))
+    firsts = np.flatnonzero(np.diff(records.child[rows], prepend=np.int32(-1)) != 0)
     ids.note_letter_case(records, rows[firsts])
     offsets = np.append(firsts, len(rows))
     cohort = Cohort(

@@ -5,7 +5,8 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -26,6 +27,7 @@ from jaxgrowth.errors import DataError
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]  # the last decodes nearly anything, so it comes last
 _SEPARATORS = "\t;|, "
 _ESCAPED_QUOTE = re.compile(rb'\\"[^,;|\t\r\n]')  # as R writes one, where others double it
+_PLAIN_KINDS = ("integer", "floating", "string", "empty")
 _COMMON_BLANKS = ["", "NA", "N/A", "NaN", "."]
 
 
@@ -39,8 +41,6 @@ def read(file: Stored, options: ReadOptions, verbatim: bool) -> Table:
     if len(raw) > limits.MAX_ROWS:
         limits.require_rows(sum(1 for _ in lines()) - 1, file.name)
     start = list(islice(opened := lines(), SAMPLE_ROWS))
-    # pandas reads a path on all cores, but can lose a cell after an old Macintosh line end.
-    source = file.source() if opened.newlines in ("\n", "\r\n") else lines()
     escape = "\\" if _ESCAPED_QUOTE.search(raw) else None
     separator, rows = _split(start, escape, options, file.name)
     row, _ = find_header(rows, options)
@@ -52,23 +52,30 @@ def read(file: Stored, options: ReadOptions, verbatim: bool) -> Table:
     text = (
         range(width) if verbatim or decimal == "comma" else _text_columns(header, sample, options)
     )
+
+    def parse(as_text: Iterable[int]) -> pd.DataFrame:
+        return pd.read_csv(
+            # pandas reads a path on all cores, but can lose a cell after an old Mac's line end.
+            file.source() if opened.newlines in ("\n", "\r\n") else lines(),
+            sep=separator,
+            encoding=encoding,
+            compression=None,
+            escapechar=escape,
+            names=range(width),
+            dtype=dict.fromkeys(as_text, str),
+            skiprows=row + 1,
+            skip_blank_lines=False,
+            skipinitialspace=any(" " in line for line in start),
+            keep_default_na=False,
+            na_values=[""] if verbatim else _COMMON_BLANKS,
+        )
+
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # mixed columns are read later
-            body = pd.read_csv(
-                source,
-                sep=separator,
-                encoding=encoding,
-                compression=None,
-                escapechar=escape,
-                names=range(width),
-                dtype=dict.fromkeys(text, str),
-                skiprows=row + 1,
-                skip_blank_lines=False,
-                skipinitialspace=any(" " in line for line in start),
-                keep_default_na=False,
-                na_values=[""] if verbatim else _COMMON_BLANKS,
-            )
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            body = parse(text)
+        # Words among numbers, or TRUE and FALSE, are left as they were written.
+        if mixed := [k for k in body if pd.api.types.infer_dtype(body[k]) not in _PLAIN_KINDS]:
+            body = parse([*text, *mixed])
     except pd.errors.ParserError:
         _refuse_stray_quotes(lines(), separator, escape, len(header), file.name)
         raise
@@ -98,13 +105,7 @@ def _split(
     lines: list[str], escape: str | None, options: ReadOptions, name: str
 ) -> tuple[str, list[list[str]]]:
     """The separator that gives even rows under the expected header, and those rows."""
-    splits = {
-        mark: [
-            [values.text_of(cell) for cell in row]
-            for row in csv.reader(lines, delimiter=mark, escapechar=escape, skipinitialspace=True)
-        ]
-        for mark in _SEPARATORS
-    }
+    splits = {mark: list(_rows(lines, mark, escape)) for mark in _SEPARATORS}
     # How many rows have the commonest number of cells, of two or more.
     even = {
         mark: max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
@@ -116,6 +117,12 @@ def _split(
         raise DataError(f"{name} holds no table with commas, semicolons, tabs or spaces.")
     best = max(likely, key=lambda m: (find_header(splits[m], options)[1], m != " ", even[m]))
     return best, splits[best]
+
+
+def _rows(lines: list[str], separator: str, escape: str | None) -> Iterator[list[str]]:
+    with suppress(csv.Error):  # an open quote, which the wrong separator can also leave
+        for row in csv.reader(lines, delimiter=separator, escapechar=escape, skipinitialspace=True):
+            yield [values.text_of(cell) for cell in row]
 
 
 def _has_row_names(header: list[str], sample: list[list[str]]) -> bool:
@@ -133,10 +140,7 @@ def _text_columns(header: list[str], sample: list[list[str]], options: ReadOptio
         position
         for position, name in enumerate(header)
         if names.key(name) in keys
-        or any(
-            values.LABEL_LIKE.fullmatch(cell) or values.number(cell.lower()) is None
-            for cell in {row[position] for row in sample if position < len(row)}
-        )
+        or any(values.LABEL_LIKE.fullmatch(row[position]) for row in sample if position < len(row))
     ]
 
 

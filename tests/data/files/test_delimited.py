@@ -55,3 +55,9 @@ def test_a_decimal_comma_in_every_row_is_not_taken_for_row_names(read, tmp_path)
     (path := tmp_path / "v.csv").write_text("id,agedays,z\n1,0,0,5\n1,90,1,5\n")
     with refused("more cells than the header"):
         read(path)
+
+
+def test_words_and_labels_stay_as_they_were_written(read, tmp_path):
+    rows = [f"{k},90,0.5,Lima,TRUE" for k in range(1, 400)] + ["400,90,0.5,007,FALSE"]
+    (path := tmp_path / "v.csv").write_text("id,agedays,z,site,ill\n" + "\n".join(rows))
+    assert read(path).visits[["site", "ill"]].iloc[-1].tolist() == ["007", "FALSE"]

@@ -38,6 +38,7 @@ SAVED_AS = {
     "spaces": lambda f: csv(f).replace(",", " , ").encode(),
     "letter case": lambda f: csv(shouted(f)).encode(),
     "minus sign": lambda f: csv(f).replace(",-", ",−").encode(),
+    "padded with NUL": lambda f: csv(f).replace("Lima", "Lima\0", 1).encode(),
     "footer": lambda f: (csv(f) + "Total,,,,,4000,1.5,,\n\nSource: clinic\n").encode(),
     "thousands": lambda f: csv(f.assign(agedays=f["agedays"].map("{:,}".format))).encode(),
 }

@@ -57,16 +57,17 @@ def of_other_measures(records: Records, wanted: list[str]) -> np.ndarray:
 
 
 def refuse_mixed(records: Records) -> None:
-    """Refuse an outcome such as `value`, if another column says weight here and length there."""
+    """Refuse a column such as `value`, if another column says weight here and length there."""
     options = records.options
-    if options.trust_values or names.key(options.outcome) not in _VALUE_NAMES:
+    used = [c for c in options.columns([*MEASUREMENTS, "outcome"]) if names.key(c) in _VALUE_NAMES]
+    if options.trust_values or not used:
         return
     for name, column in records.frame.items():
         if column.dtype.kind == "O" and name not in options.id:
             seen = {names.key(cell) for cell in values.sample(column.to_numpy())}
             if len(seen) < 50 and sum(any(map(kind.search, seen)) for kind in _KINDS) > 1:
                 raise DataError(
-                    f"{options.outcome!r} mixes the measures in {name!r}: "
+                    f"{used[0]!r} mixes the measures in {name!r}: "
                     f"{listing(column.dropna().unique())}. {repeats.by_measure(column, options)} "
                     + OR_TRUST
                 )

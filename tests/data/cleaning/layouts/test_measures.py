@@ -35,8 +35,9 @@ def test_other_measures_are_accounted_for_and_mixed_ones_refused(long, visits, r
     with refused("Did you mean 'weight'"):
         read(long, outcome="wieght", **LONG)
     long.loc[72:, "agedays"] += 1
-    with refused("mixes the measures in 'param'.*--measure param"):
-        read(long, outcome="value")
+    for options in ({"outcome": "value"}, {"outcome": "zwei", "weight": "value"}):
+        with refused("mixes the measures in 'param'.*--measure param"):
+            read(long, **options)
 
 
 def test_measures_by_code_or_label_with_missing_codes(long, read, tmp_path):
