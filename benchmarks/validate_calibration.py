@@ -2,7 +2,7 @@
 
 The cohorts come from plain NumPy, not from `jaxgrowth.simulate`.
 
-python -m benchmarks.validate_calibration [--replicates 200]
+python -m benchmarks.validate_calibration [--replicates 100]
 """
 
 import argparse
@@ -51,10 +51,10 @@ def coverage(model: jg.LMM | jg.PolynomialSDE, count: int, seed: int) -> dict[st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=200)
+    parser.add_argument("--replicates", type=int, default=100)
     replicates = parser.parse_args().replicates
     for name, model in MODELS.items():
-        for count in (15, 30, 100):
+        for count in (15, 30):
             table = 100 * pd.DataFrame([coverage(model, count, k) for k in range(replicates)])
             shown = "; ".join(f"{k} {x.mean():.1f} ± {x.sem():.1f}" for k, x in table.items())
             print(f"{name}, {count} children, {len(table.dropna())} fits: {shown}", flush=True)

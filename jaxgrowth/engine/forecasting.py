@@ -82,7 +82,7 @@ def predict(
         past, doubt = (cases.history, first, counts), np.zeros(live.shape)
         mixture = Mixture(layout, side, devices, *past, ahead, live, slots, doubt)
         if error:
-            mixture.add_error(LADDER[0], error, cases.covariates[:, who])
+            mixture.add_error(Rung(1, 1), error, cases.covariates[:, who])
         with np.errstate(all="ignore"):
             found = _answer(mixture, request, cases.future.values[rows])
         result[:, (offsets[who] + step)[live]] = found[:, live]

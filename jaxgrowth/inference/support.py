@@ -33,7 +33,7 @@ class Support:
         gap = float(f"{np.median(gaps) if len(gaps) else extent:.3g}")
         # An age between two routine visits is near them, unless they are very far apart.
         reach = np.clip(0.55 * gap, extent / 20, extent / 6)
-        step = _GRID_DAYS[max(np.searchsorted(_GRID_DAYS, extent / 40) - 1, 0)]
+        step = _GRID_DAYS[np.searchsorted(_GRID_DAYS[1:], extent / 40)]
         grid = step * np.arange(np.floor(days.min() / step), np.ceil(days.max() / step) + 1)
         seen = grid[_children_near(cohort, days, grid, max(reach, step)) >= enough]
         if len(seen) == 0:

@@ -208,7 +208,7 @@ class StoredSDE(LinearSDE):
                 "`model` does not have the parameters of the LinearSDE that was saved."
             )
         options = {f.name: getattr(self, f.name) for f in fields(self)}
-        model = replace(given, **options | {"a": given.a, "b": given.b, "g": given.g})
+        model = replace(given, **{k: v for k, v in options.items() if not callable(v)})
         # Format 1 did not put the rate first, and the estimates follow the effects' order.
         now, then = (
             [k for k in r.shape if k in (self.random or ())] for r in (given.roles(), stored)
