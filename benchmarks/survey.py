@@ -60,7 +60,9 @@ def works(n_children: int) -> dict[str, Callable[[], object]]:
         "fit_each": lambda: jg.fit_each(jg.OU(), cohort),
         "profile_interval, one SD": lambda: jg.profile_interval(fit(), "sd(a1)"),
         "implied_correlation": lambda: jg.implied_correlation(fit()),
-        "forecast, 12 ages": lambda: jg.forecast(fit(), cohort, 740 + 30 * np.arange(12)),
+        "forecast, 12 ages": lambda: jg.forecast(
+            fit(), cohort, 740 + 30 * np.arange(12), extrapolate=True
+        ),
         "streams": lambda: jg.streams(fit(), by="site"),
         "population_mean": lambda: jg.population_mean(fit()),
         "simulate": lambda: jg.simulate(fit()),

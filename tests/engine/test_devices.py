@@ -107,5 +107,5 @@ def test_a_gpu_agrees_with_the_cpu(model, options):
     np.testing.assert_allclose(gpu.params, cpu.params, rtol=1e-6, atol=1e-8)
     np.testing.assert_allclose(gpu.se, cpu.se, rtol=1e-4)
     np.testing.assert_allclose(gpu.residuals, cpu.residuals, atol=1e-6)
-    ahead = (jg.forecast(fit, cohort, [2000])["mean"] for fit in (gpu, cpu))
+    ahead = (jg.forecast(fit, cohort, [2000], extrapolate=True)["mean"] for fit in (gpu, cpu))
     np.testing.assert_allclose(*ahead, atol=1e-6)
