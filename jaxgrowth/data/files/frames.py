@@ -28,7 +28,7 @@ def from_frame(source: Any) -> Table:
     if type(source).__module__.startswith("polars"):
         # Only an Enum has an order. That of a Categorical is an accident of the rows' order.
         for name, column in frame.select_dtypes("category").items():
-            if not column.cat.ordered:
+            if type(source.schema[name]).__name__ != "Enum":
                 frame[name] = column.cat.reorder_categories(sorted(column.cat.categories))
     return _table(frame, 0)
 
