@@ -176,9 +176,13 @@ def whole_as_integers(column: pd.Series) -> pd.Series:
 
 def integers(whole: list[int | None], codes: np.ndarray, column: pd.Series) -> pd.Series:
     """A column with these integers for its distinct values. A gap does not make them floats."""
-    cells = pd.array(whole, dtype="Int64").take(codes, allow_fill=True)
-    result = pd.Series(cells, column.index, name=column.name)
-    return result if result.hasnans else result.astype("int64")
+    gapless = None not in whole and (codes >= 0).all()
+    cells = (
+        np.array(whole, int)[codes]
+        if gapless
+        else pd.array(whole, "Int64").take(codes, allow_fill=True)
+    )
+    return pd.Series(cells, column.index, name=column.name)
 
 
 def dates_from_days(days: pd.Series, first_day: date) -> pd.Series:

@@ -23,9 +23,9 @@ def notes(used: np.ndarray, lost: pd.Series, unit: str) -> list[str]:
     if len(lost) < _FEWEST_ROWS:
         return []
     ends = np.array(_BAND_ENDS) / DAYS_PER_UNIT[unit]
-    bands, bands_used = (np.digitize(ages, ends) for ages in (lost.index, used))
+    bands = np.digitize(lost.index, ends)
     dropped = np.bincount(bands, minlength=len(ends) + 1)
-    rows = dropped + np.bincount(bands_used, minlength=len(ends) + 1)
+    rows = dropped + np.histogram(used, [-np.inf, *ends, np.inf])[0]
     seen = np.flatnonzero(rows)
     share = dropped[seen] / rows[seen]
     quiet = seen[share <= np.median(share)]

@@ -47,7 +47,8 @@ class Records:
         child, ages = (part[rows] if len(rows) < len(part) else part for part in (self.child, ages))
         if ((step := np.diff(child)) < 0).any() or ((step == 0) & (np.diff(ages) < 0)).any():
             order = np.argsort(ages)
-            order = order[np.argsort(child[order], kind="stable")]
+            small = child.astype(np.min_scalar_type(child.max()))  # which NumPy sorts faster
+            order = order[np.argsort(small[order], kind="stable")]
             rows, child, ages = rows[order], child[order], ages[order]
         starts = (np.diff(child, prepend=-1) != 0) | (np.diff(ages, prepend=np.nan) != 0)
         return rows, np.cumsum(starts, dtype=np.int32) - 1

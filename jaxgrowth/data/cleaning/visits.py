@@ -53,7 +53,7 @@ def build_cohort(
     cohort = Cohort(
         visits, offsets, tuple(options.id), options.age, options.age_unit, options.outcome
     )
-    if (same_age := np.diff(visit, prepend=-1) == 0).any():
+    if (same_age := np.diff(visit, prepend=np.int32(-1)) == 0).any():
         cohort = repeats.settle(cohort, same_age, options)
         audit.append(cohort.audit)
         if frame.index.is_unique:

@@ -8,11 +8,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import islice
+from typing import Any
 
 import pandas as pd
 
 from jaxgrowth.data import limits, names, values
+from jaxgrowth.data.files.frames import with_usual_types
 from jaxgrowth.data.files.table import (
     SAMPLE_ROWS,
     Stored,
@@ -41,7 +45,7 @@ def read(file: Stored, options: ReadOptions, verbatim: bool) -> Table:
     if len(raw) > limits.MAX_ROWS:
         limits.require_rows(sum(1 for _ in lines()) - 1, file.name)
     start = list(islice(opened := lines(), SAMPLE_ROWS))
-    escape = "\\" if _ESCAPED_QUOTE.search(raw) else None
+    escape = "\\" if b'"' in raw and _ESCAPED_QUOTE.search(raw) else None
     separator, rows = _split(start, escape, options, file.name)
     row, _ = find_header(rows, options)
     header, sample = rows[row], rows[row + 1 :]
@@ -54,7 +58,7 @@ def read(file: Stored, options: ReadOptions, verbatim: bool) -> Table:
     )
 
     def parse(as_text: Iterable[int]) -> pd.DataFrame:
-        return pd.read_csv(
+        body = pd.read_csv(
             # pandas reads a path on all cores, but can lose a cell after an old Mac's line end.
             file.source() if opened.newlines in ("\n", "\r\n") else lines(),
             sep=separator,
@@ -62,13 +66,14 @@ def read(file: Stored, options: ReadOptions, verbatim: bool) -> Table:
             compression=None,
             escapechar=escape,
             names=range(width),
-            dtype=dict.fromkeys(as_text, str),
+            dtype=dict.fromkeys(as_text, _text_type()),
             skiprows=row + 1,
             skip_blank_lines=False,
             skipinitialspace=any(" " in line for line in start),
             keep_default_na=False,
             na_values=[""] if verbatim else _COMMON_BLANKS,
         )
+        return with_usual_types(body)
 
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
@@ -89,6 +94,11 @@ def read(file: Stored, options: ReadOptions, verbatim: bool) -> Table:
                 f"Look for a stray {separator!r} in it."
             )
     return replace(under_header(body, header), decimal=decimal)
+
+
+def _text_type() -> Any:
+    """pandas parses Arrow's strings on all cores, and its own on one."""
+    return pd.ArrowDtype(import_module("pyarrow").string()) if find_spec("pyarrow") else str
 
 
 def _encoding(raw: bytes, name: str) -> str:

@@ -60,16 +60,22 @@ def _from_arrow(table: Any, **conversion: Any) -> pd.DataFrame:
 def _table(frame: pd.DataFrame, first_row: int) -> Table:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
-    frame = renumbered(frame, first_row)
+    frame = with_usual_types(renumbered(frame, first_row))
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype == "object":
+            frame.isetitem(position, _boxed_as_numbers(frame.iloc[:, position]))
+    return Table(frame)
+
+
+def with_usual_types(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give the columns that have Arrow's types the ones that pandas would choose."""
     for position, dtype in enumerate(frame.dtypes):
         if isinstance(dtype, pd.ArrowDtype):
             import pyarrow as pa
 
             cells = pa.table({"cells": frame.iloc[:, position].array})
             frame.isetitem(position, _from_arrow(cells)["cells"].array)
-        if frame.dtypes.iloc[position] == "object":
-            frame.isetitem(position, _boxed_as_numbers(frame.iloc[:, position]))
-    return Table(frame)
+    return frame
 
 
 def _boxed_as_numbers(column: pd.Series) -> pd.Series:

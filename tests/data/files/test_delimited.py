@@ -61,3 +61,11 @@ def test_words_and_labels_stay_as_they_were_written(read, tmp_path):
     rows = [f"{k},90,0.5,Lima,TRUE" for k in range(1, 400)] + ["400,90,0.5,007,FALSE"]
     (path := tmp_path / "v.csv").write_text("id,agedays,z,site,ill\n" + "\n".join(rows))
     assert read(path).visits[["site", "ill"]].iloc[-1].tolist() == ["007", "FALSE"]
+
+
+def test_text_is_read_without_the_extras(read, tmp_path, monkeypatch):
+    (path := tmp_path / "v.csv").write_text("id,agedays,z,clinic\n007,0,1,01\n7,0,2,\nNA,0,3,02\n")
+    expected = read(path).visits
+    monkeypatch.setattr("jaxgrowth.data.files.delimited.find_spec", lambda name: None)
+    pd.testing.assert_frame_equal(read(path).visits.fillna(""), expected.fillna(""))
+    assert expected["id"].tolist() == ["007", "7"]
