@@ -1,13 +1,14 @@
 """Children packed into padded blocks of a fixed shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from equinox import Module
 from jax import Array
 
-from jaxgrowth.engine.runtime import is_host, spread
+from jaxgrowth.engine.runtime import devices_for, is_host, spread
 
 CPU_WIDTH = 256  # a block's working arrays then stay in a core's cache
 SMALLEST_CAPACITY = 32
@@ -26,7 +27,7 @@ class Visits(NamedTuple):
     """The time of the cohort's entry."""
 
 
-class Block(NamedTuple):
+class Block(Module):
     """Row 0 is the cohort's entry, and a child's visits are rows 1 to `length`."""
 
     features: Array  # [row, feature, child]
@@ -97,3 +98,38 @@ def unpack(blocks: Sequence[Packed], results: Sequence[Any], n_children: int) ->
     for packed, result in zip(blocks, results):
         gathered[..., packed.children[: packed.size]] = np.asarray(result)[..., : packed.size]
     return gathered
+
+
+def by_visit(work: Callable[[Packed], Any], blocks: Sequence[Packed], visits: Visits) -> np.ndarray:
+    """Gather the arrays `[..., visit, lane]` that `work` gives into one `[..., cohort's visit]`."""
+    counts = np.diff(visits.offsets)
+
+    def one(packed: Packed) -> tuple[np.ndarray, np.ndarray]:
+        found, children = np.asarray(work(packed)), packed.children[: packed.size]
+        row, lane = np.nonzero(np.arange(found.shape[-2])[:, None] < counts[children])
+        return visits.offsets[children[lane]] + row, found[..., row, lane]
+
+    results = spread(one, blocks)
+    gathered = np.empty((*results[0][1].shape[:-1], len(visits.values)))
+    for rows, found in results:
+        gathered[..., rows] = found
+    return gathered
+
+
+def in_lanes(work: Callable, arrays: Sequence[np.ndarray], width: int, device: str) -> np.ndarray:
+    """`work` over the arrays' last axis, in pieces of one `width`, so that it is compiled once."""
+    count = arrays[0].shape[-1]
+    target = devices_for(device, count)[0]
+
+    def one(first: int) -> np.ndarray:
+        lanes = np.minimum(first + np.arange(width), count - 1)
+        with jax.default_device(target):
+            return np.asarray(work(*(array[..., lanes] for array in arrays)))
+
+    return np.concatenate(spread(one, range(0, count, width)), axis=-1)[..., :count]
+
+
+def spans(first: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Runs of `counts` positions from each of `first`, end to end, and their offsets."""
+    offsets = np.concatenate([[0], np.cumsum(counts)])
+    return np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], counts), offsets

@@ -31,8 +31,8 @@ _settling: ContextVar[bool] = ContextVar("settling", default=True)
 
 
 def kernel(function: Callable[..., R]) -> Callable[..., R]:
-    """Compile a function whose first argument is static. Trace through it with `__wrapped__`."""
-    return jax.jit(function, static_argnums=0, compiler_options=COMPILER_OPTIONS)
+    """Compile a function. Trace through it with `__wrapped__`."""
+    return jax.jit(function, compiler_options=COMPILER_OPTIONS)
 
 
 def tuned(compiled: Callable[..., R], device: Any) -> Callable[..., R]:
@@ -51,7 +51,7 @@ def _for_gpu(compiled: Any) -> Any:
         finally:
             _settling.reset(token)
 
-    return jax.jit(fused, static_argnums=0, compiler_options=GPU_OPTIONS)
+    return jax.jit(fused, compiler_options=GPU_OPTIONS)
 
 
 def settle(tree: T) -> T:
@@ -60,7 +60,10 @@ def settle(tree: T) -> T:
     XLA otherwise repeats cheap arithmetic inside every loop that uses its result, which for a
     long series or a Gram matrix costs several times the whole.
     """
-    return jax.tree.map(jax.lax.optimization_barrier, tree) if _settling.get() else tree
+    if not _settling.get():
+        return tree
+    barrier = jax.lax.optimization_barrier
+    return jax.tree.map(lambda leaf: barrier(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
 
 
 def find_devices(device: str = "auto") -> list[Any]:
@@ -106,7 +109,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_cores() + 2, thread_name_prefix="jaxgrowth")
 
 
-def in_worker(function: Callable[[T], R], item: T) -> R:
+def _in_worker(function: Callable[[T], R], item: T) -> R:
     """Call `function` as one of several threads."""
     _threaded.set(False)  # a worker that waited on its own pool would deadlock
     with jax.enable_x64(True):
@@ -119,4 +122,4 @@ def spread(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     if len(work) < 2 or not _threaded.get():
         with jax.enable_x64(True):
             return [function(item) for item in work]
-    return list(_pool().map(partial(in_worker, function), work))
+    return list(_pool().map(partial(_in_worker, function), work))

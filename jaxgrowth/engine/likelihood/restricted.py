@@ -6,7 +6,7 @@ gradient give both, at any step size and at a cost that does not grow with the c
 
 import numpy as np
 
-from jaxgrowth.engine.marginal import Evaluation, Marginal
+from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal, integrate_block
 from jaxgrowth.engine.runtime import spread
 
 
@@ -23,7 +23,8 @@ def restriction(
         part, base = marginal.parts[k], at.integrals[k]
         slots = matrix @ np.asarray(part.covariates)
         slots[moving] += step
-        score = marginal.integrate(part, slots, at.effort, base.used).score
+        given = (part.packed.device, slots, part.packed.block, base.used)
+        score = integrate_block(marginal.layout, at.effort, *given).score
         return (np.asarray(score) - np.asarray(base.score)) * np.asarray(part.live)
 
     def design(k: int) -> np.ndarray:

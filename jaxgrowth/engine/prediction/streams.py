@@ -1,19 +1,21 @@
 """Steps of every stream at once: which child weighs most at each point, and where it goes."""
 
 from functools import reduce
-from typing import NamedTuple
 
 import jax.numpy as jnp
+from equinox import Module
 from jax import Array, lax
 
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.runtime import kernel, settle
+from jaxgrowth.engine.state_space.filter import System
+from jaxgrowth.engine.state_space.transition import State
 
 TILE = 24  # children whose weights are compared before any is stored
 _NOBODY = -1e300
 
 
-class Front(NamedTuple):
+class Front(Module):
     """At one age: each child's slice density from its own first visit, and each path's point."""
 
     mean: Array
@@ -21,7 +23,7 @@ class Front(NamedTuple):
     z: Array
 
 
-class Steps(NamedTuple):
+class Steps(Module):
     """The first axis is the step."""
 
     span: Array
@@ -63,8 +65,7 @@ def advance(
 
     `first` is the time of each child's first visit.
     """
-    child = settle(list(parameters))
-    noise = settle(layout.noise_variance(child))
+    system = settle(System.of(layout, parameters))
 
     def one(front: Front, step: Steps) -> tuple[Front, Array]:
         z = jnp.where(jnp.isnan(step.origin), front.z, step.origin)
@@ -72,11 +73,11 @@ def advance(
         before, after = settle(
             [jnp.vstack([jnp.maximum(first, t), step.inputs]) for t in step.span]
         )
-        move = layout.process.step(child[: layout.n_shape], before, after)
-        decay, shift = settle((move.decay, move.shift([child[p] for p in layout.linear])))
-        who, found = _heaviest(front._replace(z=settle(z)), step.order)
-        points = jnp.where(found, decay[who] * z + shift[who], jnp.nan)
-        variance = decay**2 * front.variance + move.variance * noise
-        return Front(decay * front.mean + shift, variance, points[0]), points
+        move = settle(system.step(before, after))
+        own = settle(system.propagate(State([front.mean], [[front.variance]]), move))
+        ((mean,),), ((variance,),), ((decay,),) = own.mean, own.covariance, move.decay
+        who, found = _heaviest(Front(front.mean, front.variance, settle(z)), step.order)
+        points = jnp.where(found, mean[who] + decay[who] * (z - front.mean[who]), jnp.nan)
+        return Front(mean, variance, points[0]), points
 
     return lax.scan(one, front, steps)

@@ -5,12 +5,13 @@ which behave as powers of 1 / rate. Both are smooth in the log of the distance f
 these are Gauss rules in that variable, for the part of a normal density that lies beyond the cut.
 """
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from jaxgrowth.engine.layout import Layout
-from jaxgrowth.engine.quadrature import MAX_NODES, Rule, hermite_rule
+from jaxgrowth.engine.integration.rules import MAX_NODES, Effort, Rule, make_rule
 
 _SPACING = 0.125
 _CENTRES = np.arange(-8, 16 + _SPACING, _SPACING)  # of the normal density, in SDs from the cut
@@ -48,14 +49,13 @@ def _table(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def rate_rule(
-    layout: Layout, side: float, slots: np.ndarray, placement: np.ndarray, size: int
+    layout: Layout, slots: np.ndarray, placement: np.ndarray, size: int
 ) -> Rule:
     """Each child's own rule `[node, child]` for the first effect, in its placement's units.
 
-    `side` times the first parameter is the rate of reversion, or is 0 if there is no such rate.
-    Where the rate is fixed, or its mean is not positive, this is Gauss-Hermite.
+    Where every child reverts, or the rate's mean is not positive, this is Gauss-Hermite.
     """
-    plain = hermite_rule(size)
+    plain, side = make_rule(Effort(size)), layout.rate_sign
     nodes, log_weights = np.zeros((2, MAX_NODES, slots.shape[1]))
     nodes[:size], log_weights[:size] = plain.nodes[:size, None], plain.log_weights[:size, None]
     if side and 0 in layout.random:
@@ -68,4 +68,4 @@ def rate_rule(
         distance, weights = (part[:, nearest] for part in _table(size))
         nodes[:size] = np.where(cut, np.sign(slope) * (distance - centre), nodes[:size])
         log_weights[:size] = np.where(cut, weights, log_weights[:size])
-    return plain._replace(nodes=nodes, log_weights=log_weights)  # type: ignore[arg-type]
+    return replace(plain, nodes=nodes, log_weights=log_weights)

@@ -1,0 +1,1 @@
+"""Integrals over the random effects that enter a model nonlinearly."""

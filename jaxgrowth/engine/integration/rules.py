@@ -1,0 +1,67 @@
+"""Gauss-Hermite rules. A rule is data, so one compiled kernel serves every number of nodes."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from equinox import Module
+from jax import Array
+
+LAPLACE = 0
+MAX_NODES = 64
+MOST_LEADING = 14
+"""A finer rule is finer only in the last dimension. With measurement error that is the noise,
+whose posterior can be a narrow peak beside a plateau."""
+STENCIL = 0.05 * np.arange(-2.0, 3.0)
+"""Where Laplace's approximation takes its derivatives, in posterior SDs from the mode."""
+_ROOM = 256
+
+
+class Effort(NamedTuple):
+    """How to integrate."""
+
+    nodes: int
+    """In each dimension, or `LAPLACE`."""
+    rounds: int = 1
+    """The most times that the nodes are placed."""
+    tolerance: float = 0.0
+    """The mismatch with a child's posterior at which its nodes stay where they are."""
+
+
+class Rule(Module):
+    """An Effort as a kernel takes it."""
+
+    nodes: Any
+    log_weights: Any
+    """For integrating against Lebesgue measure."""
+    size: Any
+    leading: Any
+    """The size of the rule for all dimensions but the last. Its nodes are at the arrays' end."""
+    rounds: Any
+    tolerance: Any
+
+    def point(self, index: Array, dimensions: int) -> tuple[list[Array], Any]:
+        """A node of the tensor rule, and its log weight. The first dimension moves slowest."""
+        rest, powers = index // self.size, reversed(range(dimensions - 1))
+        digits = [_ROOM - 1 - rest // self.leading**k % self.leading for k in powers]
+        digits += [index % self.size] * (dimensions > 0)
+        return [self.nodes[d] for d in digits], sum(self.log_weights[d] for d in digits)
+
+
+def _nodes(size: int) -> np.ndarray:
+    if size == LAPLACE:
+        return np.array([STENCIL, 0 * STENCIL])
+    nodes, weights = np.polynomial.hermite_e.hermegauss(size)
+    return np.array([nodes, np.log(weights) + nodes**2 / 2])
+
+
+@cache
+def make_rule(effort: Effort, device: Any = None) -> Rule:
+    """In NumPy, or on `device`."""
+    last, leading = _nodes(effort.nodes), _nodes(min(effort.nodes, MOST_LEADING))
+    sizes = [len(last.T), len(leading.T)]
+    joined = np.hstack([last, np.zeros((2, _ROOM - sum(sizes))), leading[:, ::-1]])
+    parts: list[Any] = [*joined, *np.int32([*sizes, effort.rounds]), np.float64(effort.tolerance)]  # type: ignore[misc,arg-type]
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        return jax.device_put(Rule(*parts), device) if device else Rule(*parts)

@@ -1,0 +1,1 @@
+"""The likelihood of children and of cohorts, with the random effects integrated out."""

@@ -1,0 +1,1 @@
+"""Distributions of values that have not been measured."""

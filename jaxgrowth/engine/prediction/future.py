@@ -1,0 +1,106 @@
+"""A child's future values given its history: a normal at each node, and a mixture over nodes.
+
+Nothing is stored by node. Each kernel runs over the nodes and averages what it was asked for.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from equinox import Module
+from jax import Array, lax
+
+from jaxgrowth.engine.blocks import Block
+from jaxgrowth.engine.integration.expectation import Nodes
+from jaxgrowth.engine.layout import Layout
+from jaxgrowth.engine.likelihood.effects import Effects
+from jaxgrowth.engine.likelihood.linear_effects import Solution, product, transpose
+from jaxgrowth.engine.likelihood.posterior import Measure, posterior_mean
+from jaxgrowth.engine.runtime import kernel, settle
+from jaxgrowth.engine.state_space.filter import System
+from jaxgrowth.engine.state_space.matrices import dot, total
+from jaxgrowth.engine.state_space.transition import State
+
+
+class Question(Module):
+    """A block of children, the visits to predict, and the nodes to do it on."""
+
+    slots: Any
+    history: Block
+    ahead: Any
+    """`[row, feature, child]`: the last visit, then those to come."""
+    nodes: Nodes
+    doubt: Any
+    """`[row, child]`: the SD of a further error, one draw of which moves all of a child's rows."""
+
+
+class Normal(Module):
+    """The future values at one node. Arrays are `[row, child]` unless they say otherwise."""
+
+    system: System
+    """In units of `noise`, as is `state`, which is that after the history."""
+    state: State
+    noise: Array
+    mean: Array
+    variance: Array
+    slopes: list[Array]
+    """Of the mean, in each linear effect."""
+    covariance: Array
+    """`[effect, effect, child]`: what the history leaves unknown of those."""
+
+
+def carry_forward(system: System, state: State, visits: Array) -> tuple[list[Array], Array]:
+    """From `state` at the first of `visits`: the later values' mean columns, and their variance."""
+
+    def turn(state: State, rows: tuple[Array, Array]) -> tuple[State, tuple[Array, Array]]:
+        state = settle(system.propagate(state, system.step(*settle(rows))))
+        value = system.observe(state, rows[1])
+        return state, (value.mean, value.variance)
+
+    columns, variance = lax.scan(turn, state, (visits[:-1], visits[1:]))[1]
+    return settle(list(transpose(columns))), variance
+
+
+def average(layout: Layout, question: Question, measure: Callable[[Normal, list], Any]) -> Any:
+    """The posterior mean of `measure`, which is also given the standard node."""
+    effects, nodes = settle(Effects.of(layout, question.slots)), question.nodes
+
+    def prepare(system: System, state: State) -> Measure:
+        columns, own = carry_forward(system, state, question.ahead)
+
+        def at_node(z: list[Array], linear: Solution) -> Any:
+            u = nodes.effects(z)
+            loadings, noise = effects.loadings(u).matrix, settle(effects.noise_variance(u))
+            weights = product(loadings, linear.mean[:, None])[:, 0]
+            covariance = product(product(loadings, linear.covariance), transpose(loadings))[1:, 1:]
+            slopes = columns[1:]
+            unknown = dot(slopes, [dot(slopes, list(row)) for row in covariance])
+            variance = total([own * noise, unknown, question.doubt**2])
+            mean, variance = settle((dot(columns, list(weights)), variance))
+            return measure(Normal(system, state, noise, mean, variance, slopes, covariance), z)
+
+        return at_node
+
+    return posterior_mean(effects, question.history, nodes, prepare)
+
+
+def normal_cdf(z: Array) -> Array:
+    """`jax.scipy.special.ndtr` evaluates two error functions where one will do."""
+    return lax.erfc(-z / math.sqrt(2)) / 2
+
+
+@kernel
+def distribution(layout: Layout, question: Question, points: Sequence[Array]) -> list[Array]:
+    """Arrays `[row, child]`: the mixture's first two moments, its distribution function at each of
+    `points`, and at each but the first its density, then the density's slope."""
+
+    def measure(normal: Normal, _: list[Array]) -> list[Array]:
+        mean, sharpness = normal.mean, settle(lax.rsqrt(normal.variance))
+        # A point at a time: XLA would split larger arrays over threads that are already busy.
+        z = [(point - mean) * sharpness for point in points]
+        density = settle([jnp.exp(-x * x / 2) * sharpness / math.sqrt(2 * math.pi) for x in z[1:]])
+        slope = [-x * height * sharpness for x, height in zip(z[1:], density)]
+        return [mean, mean**2 + normal.variance, *settle(list(map(normal_cdf, z))), *density, *slope]
+
+    return average(layout, question, measure)

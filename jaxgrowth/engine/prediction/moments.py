@@ -1,0 +1,117 @@
+"""The moments of measured values in children about whom only the covariates are known."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgrowth.engine.blocks import CPU_WIDTH, in_lanes
+from jaxgrowth.engine.integration.expectation import Nodes, expectation, prior_placement
+from jaxgrowth.engine.integration.rules import Effort, make_rule
+from jaxgrowth.engine.integration.truncated import rate_rule
+from jaxgrowth.engine.layout import Layout
+from jaxgrowth.engine.likelihood.effects import Effects
+from jaxgrowth.engine.likelihood.linear_effects import product, transpose
+from jaxgrowth.engine.runtime import kernel, settle
+from jaxgrowth.engine.state_space.filter import System
+from jaxgrowth.engine.state_space.matrices import apply, dot
+from jaxgrowth.engine.state_space.transition import State
+
+RATE_NODES, OTHER_NODES = 32, 9
+_ROWS = 32  # shapes grow fourfold from here
+
+
+def _advance(system: System, state: State, visits: Array, row: Array) -> tuple[State, Any]:
+    step = system.step(*settle((visits[row - 1], visits[row])))
+    return settle(system.propagate(state, step)), step
+
+
+@kernel
+def _means(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Array) -> Array:
+    """A mean is linear in all but the shape, so only its effects need nodes."""
+    effects = settle(Effects.of(layout, slots))
+
+    def at_node(u: list[Array]) -> tuple[Array, Array]:
+        system, weights = effects.for_pass(u).system, effects.loadings(u).matrix[:, 0]
+
+        def turn(row: Array, carry: tuple) -> tuple:
+            state = _advance(system, carry[0], visits, row)[0]
+            mean = dot(list(system.observe(state, visits[row]).mean), list(weights))
+            return state, carry[1].at[row - 1].set(mean)
+
+        start = system.filled(system.at_entry(visits[0])), jnp.zeros_like(visits[1:, 0])
+        path = lax.fori_loop(1, count + 1, turn, start)[1]
+        return 0 * slots[0] - sum(value**2 for value in u) / 2, path
+
+    return expectation(nodes, sum(p < layout.n_shape for p in layout.random), at_node)[1]
+
+
+@kernel
+def _pairs(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Array) -> Array:
+    effects = settle(Effects.of(layout, slots))
+
+    def at_pass(swept: list[Array]) -> tuple[Array, Array]:
+        system = effects.for_pass(swept).system
+
+        def leg(state: State, shared: Any, first: Array) -> tuple:
+            """`shared` is the state's covariance with the value before this leg."""
+
+            def turn(row: Array, carry: tuple) -> tuple:
+                state, step = _advance(system, carry[0], visits, row)
+                return state, apply(step.decay, carry[1])
+
+            state, shared = lax.fori_loop(first, first + count // 2, turn, (state, shared))
+            visit = visits[first + count // 2 - 1]
+            return state, system.observe(state, visit), dot(system.measure(visit).loading, shared)
+
+        start = system.filled(system.at_entry(visits[0]))
+        state, early, _ = leg(start, list(start.covariance[0]), jnp.ones_like(count))
+        _, late, shared = leg(state, early.covariance, 1 + count // 2)
+
+        def at_node(u: list[Array]) -> tuple[Array, Array]:
+            both = product(jnp.stack([early.mean, late.mean]), effects.loadings(u).matrix)
+            own = jnp.array([[early.variance, shared], [shared, late.variance]])
+            second = product(both, transpose(both)) + own * effects.noise_variance(u)
+            found = jnp.stack([*both[:, 0], second[0, 0], second[1, 1], second[0, 1]])
+            return 0 * slots[0] - sum(value**2 for value in u) / 2, found
+
+        return expectation(nodes, layout.n_nonlinear, at_node, swept)
+
+    return expectation(nodes, layout.n_swept, at_pass)[1]
+
+
+def _over_prior(
+    moments: Callable, layout: Layout, slots: np.ndarray, visits: np.ndarray, device: str
+) -> np.ndarray:
+    layout, count, capacity = replace(layout, given=False), len(visits) - 1, _ROWS
+    while capacity < count:
+        capacity *= 4
+
+    def one(slots: np.ndarray, visits: np.ndarray) -> Array:
+        prior = prior_placement(layout, CPU_WIDTH)
+        own = rate_rule(layout, slots, prior, RATE_NODES)
+        rows = visits[np.minimum(np.arange(capacity + 1), count)]
+        return moments(layout, slots, Nodes(prior, make_rule(Effort(OTHER_NODES)), own), rows, count)
+
+    return in_lanes(one, [slots, visits], CPU_WIDTH, device)
+
+
+def mean_paths(
+    layout: Layout, slots: np.ndarray, features: np.ndarray, entry: float, device: str
+) -> np.ndarray:
+    """`[age, child]`, from `features` `[age, feature, child]`."""
+    visits = np.concatenate([features[:1], features])
+    visits[0, 0] = np.minimum(entry, visits[1, 0])
+    return _over_prior(_means, layout, slots, visits, device)[: len(features)]
+
+
+def pair_moments(layout: Layout, slots: np.ndarray, visits: np.ndarray, device: str) -> np.ndarray:
+    """`[5, case]`: two values' means, their mean squares, and the mean of their product.
+
+    `visits` is `[row, feature, case]`: the entry, then as many steps to the earlier age as from it
+    to the later.
+    """
+    return _over_prior(_pairs, layout, slots, visits, device)

@@ -1,0 +1,1 @@
+"""A linear Gaussian state-space model of one child, given the child's nonlinear parameters."""

@@ -1,0 +1,121 @@
+"""The Kalman filter, for children whose nonlinear parameters have been set."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from equinox import Module
+from jax import Array, lax
+
+from jaxgrowth.engine.blocks import Block
+from jaxgrowth.engine.layout import Layout
+from jaxgrowth.engine.runtime import settle
+from jaxgrowth.engine.state_space.matrices import Vector, symmetric, times, total
+from jaxgrowth.engine.state_space.transition import (
+    Linear,
+    Measurement,
+    Prediction,
+    State,
+    Transition,
+    observe,
+    propagate,
+    update,
+)
+
+
+class Visit(Module):
+    """What the filter makes of one visit, given the earlier ones."""
+
+    step: Transition
+    measurement: Measurement
+    state: State
+    prediction: Prediction
+    innovation: Array
+    precision: Array
+    """Of the innovation, or zero where nothing was measured."""
+
+    @property
+    def updated(self) -> State:
+        return update(self.state, self.prediction, self.innovation, self.precision)
+
+
+class System(Module):
+    """A block of children's state-space models. The last three fields are variances."""
+
+    layout: Layout
+    shape: Vector
+    linear: Linear
+    noise: Any
+    error: Any
+    start_variance: Any = 0.0
+
+    @classmethod
+    def of(cls, layout: Layout, parameters: Any, carried: tuple[int, ...] = ()) -> "System":
+        """From all of each child's parameters, in the layout's order."""
+        child = list(parameters)
+        linear = Linear(child[layout.linear.start :], jnp.zeros_like(child[0]), carried)
+        variances = layout.noise_variance(child), layout.measurement_sd(child) ** 2
+        return cls(layout, child[: layout.n_shape], linear, *variances)
+
+    def step(self, before: Array, visit: Array) -> Transition:
+        return self.layout.process.step(self.shape, before, visit)
+
+    def measure(self, visit: Array) -> Measurement:
+        return self.layout.process.measure(self.shape, visit)
+
+    def propagate(self, state: State, step: Transition) -> State:
+        return propagate(state, step, self.linear, self.noise)
+
+    def observe(self, state: State, visit: Array) -> Prediction:
+        return observe(state, self.measure(visit), self.linear, self.error)
+
+    def at_entry(self, entry: Array) -> State:
+        """A random start, which is the last linear parameter, is that of the first state."""
+        own = self.layout.process.begin(self.shape, entry)
+        covariance = symmetric(len(own), lambda i, j: times(self.noise, own[i][j]))
+        covariance[0][0] = total([covariance[0][0], self.start_variance])
+        start = self.linear.columns([0.0] * self.layout.n_linear + [1.0] * self.layout.has_start)
+        return State([start, *[0.0] * (len(own) - 1)], covariance)
+
+    def at_value(self, value: Array) -> State:
+        """A state that is the outcome itself, of which only one measured value is known."""
+        return State([self.linear.columns((), value)], [[self.error]])
+
+    def filled(self, state: State) -> State:
+        """With an array for every entry, as a loop must carry it."""
+        linear = self.linear
+        zeros = jnp.zeros((len(linear.carried) + (linear.values is not None), len(linear.zero)))
+        covariance = jax.tree.map(lambda entry: entry + linear.zero, state.covariance)
+        return State([entry + zeros for entry in state.mean], covariance)
+
+    def before(self, block: Block) -> State:
+        """The state ahead of `layout.first_row`."""
+        if self.layout.first_visit == "constant":
+            return self.filled(self.at_value(block.values[1]))
+        return self.filled(self.at_entry(block.features[0]))
+
+    def visit(self, state: State, step: Transition, at: Array, value: Array, seen: Array) -> Visit:
+        """One turn of the filter: take `step`, and set `value` against its prediction."""
+        state, measurement = self.propagate(state, step), self.measure(at)
+        prediction = observe(state, measurement, self.linear, self.error)
+        variance = settle(jnp.where(seen, prediction.variance, 1.0))
+        innovation = settle(self.linear.columns((), value) - prediction.mean)
+        prediction = replace(prediction, variance=variance)
+        return Visit(step, measurement, state, prediction, innovation, settle(seen / variance))
+
+
+def filter_visits(system: System, block: Block, seen: Array | None = None) -> Visit:
+    """Every visit from `layout.first_row` on, along a leading axis.
+
+    `seen`, `[row, child]`, marks the rows that were measured. By default it is all of a child's.
+    """
+    rows = jnp.arange(system.layout.first_row, len(block.values))
+
+    def turn(state: State, row: Array) -> tuple[State, Visit]:
+        measured = row <= block.length if seen is None else seen[row]
+        step = system.step(block.features[row - 1], block.features[row])
+        visit = system.visit(state, step, block.features[row], block.values[row], measured)
+        return visit.updated, visit
+
+    return lax.scan(turn, system.before(block), rows)[1]

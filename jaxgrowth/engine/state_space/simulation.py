@@ -1,0 +1,77 @@
+"""Children's paths from given parameters and standard normals, by exact transitions."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgrowth.engine.blocks import Block, Visits, by_visit, in_lanes, pack
+from jaxgrowth.engine.layout import Layout
+from jaxgrowth.engine.runtime import devices_for, kernel, settle
+from jaxgrowth.engine.state_space.filter import System
+from jaxgrowth.engine.state_space.matrices import dot, symmetric
+from jaxgrowth.engine.state_space.transition import State, observe, update
+
+_ENTRY_WIDTH = 1024
+
+
+@kernel
+def _first_values(layout: Layout, parameters: Array, entry: Array, visit: Array) -> Array:
+    system = System.of(layout, parameters, tuple(range(layout.n_linear + layout.has_start)))
+    state = system.propagate(system.at_entry(entry), system.step(entry, visit))
+    first = observe(state, system.measure(visit), system.linear, 0.0)
+    return jnp.vstack([first.variance + 0 * visit[0], first.mean])
+
+
+def first_values(layout: Layout, parameters: np.ndarray, visits: Visits, device: str) -> np.ndarray:
+    """Of each child's first true value: the variance, the mean, and its slope in each linear
+    parameter. `parameters` is `[parameter, child]`."""
+    visit = np.array([feature[visits.offsets[:-1]] for feature in visits.features])
+    entry = np.vstack([np.minimum(visits.entry, visit[0]), visit[1:]])
+    return in_lanes(lambda *own: _first_values(layout, *own), [parameters, entry, visit], _ENTRY_WIDTH, device)
+
+
+def _draw(state: State, normals: Array) -> State:
+    """A point from `state`, by a Cholesky factor that allows for directions with no variance."""
+    factor: list[list[Array]] = [[] for _ in state.mean]
+    for j, pivot in enumerate(factor):
+        column = [row[j] - dot(own, pivot) for row, own in zip(state.covariance[j:], factor[j:])]
+        inverse = jnp.where(column[0] > 0, lax.rsqrt(column[0]), 0)
+        for own, entry in zip(factor[j:], column):
+            own.append(entry * inverse)
+    point = [mean + dot(row, list(normals)) for mean, row in zip(state.mean, factor)]
+    return State(point, symmetric(len(point), lambda i, j: 0.0))
+
+
+@kernel
+def _paths(layout: Layout, parameters: Array, block: Block) -> Array:
+    """The block's last features are the normals, and its first values are the true ones."""
+    system = System.of(layout, parameters)
+    features, normals = jnp.split(block.features, [-layout.n_states], axis=1)
+    entry = system.at_entry(features[0])
+    prior = system.propagate(entry, system.step(features[0], features[1]))
+    # Matheron's rule turns a draw into one that is conditional on the first value.
+    drawn, measurement = _draw(prior, normals[1]), system.measure(features[1])
+    first = observe(State(drawn.mean, prior.covariance), measurement, system.linear, 0.0)
+    precision = jnp.where(first.variance > 0, 1 / first.variance, 0)
+    point = update(drawn, first, block.values[1] - first.mean, precision).mean
+    if layout.first_visit == "constant":
+        point = system.at_value(block.values[1]).mean
+
+    def visit(row: Array, carry: tuple) -> tuple:
+        step = system.step(*settle((features[row - 1], features[row])))
+        state = settle(_draw(system.propagate(State(carry[0], drawn.covariance), step), normals[row]))
+        return state.mean, carry[1].at[row].set(system.observe(state, features[row]).mean[0])
+
+    return lax.fori_loop(jnp.int32(2), block.longest + 1, visit, (point, block.values))[1]
+
+
+def paths(
+    layout: Layout, parameters: np.ndarray, visits: Visits, normals: np.ndarray, device: str
+) -> np.ndarray:
+    """The true value at every visit, given each child's first, which `visits` holds.
+
+    `normals` is `[state, visit]`.
+    """
+    devices = devices_for(device, parameters.shape[1])
+    blocks = pack(visits._replace(features=[*visits.features, *normals]), devices)
+    return by_visit(lambda p: _paths(layout, parameters[:, p.children], p.block)[1:], blocks, visits)

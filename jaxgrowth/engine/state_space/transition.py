@@ -1,0 +1,120 @@
+"""How a child's state moves between visits, and how it is measured."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from equinox import Module, field
+from jax import Array
+
+from jaxgrowth.engine.runtime import settle
+from jaxgrowth.engine.state_space.matrices import (
+    Matrix,
+    Vector,
+    apply,
+    dot,
+    is_number,
+    sandwich,
+    symmetric,
+    times,
+    total,
+)
+
+
+class Transition(Module):
+    """`x' = decay x + columns . linear + offset + N(0, noise * variance)`, with a row a state."""
+
+    decay: Matrix
+    variance: Matrix
+    columns: Matrix = ()
+    offset: Vector = ()
+
+
+class Measurement(Module):
+    """`y = loading . x + columns . linear + N(0, error)`."""
+
+    loading: Vector = (1.0,)
+    columns: Vector = ()
+
+
+class Process(Module):
+    """A model's own part of the engine. Its fields are static, and equal ones share kernels.
+
+    A visit is an array `[feature, child]`, whose first feature is model time. `shape` holds the
+    parameters on which the results depend nonlinearly. Variances are in units of the noise's.
+    """
+
+    @abstractmethod
+    def step(self, shape: Sequence[Array], before: Array, visit: Array) -> Transition:
+        """From one visit to the next."""
+
+    def begin(self, shape: Sequence[Array], entry: Array) -> Matrix:
+        """The state's covariance at the cohort's entry, apart from any random start."""
+        return [[0.0]]
+
+    def measure(self, shape: Sequence[Array], visit: Array) -> Measurement:
+        return Measurement()
+
+
+class Linear(Module):
+    """The parameters in which every mean is linear.
+
+    A mean is carried as an array `[column, child]`: its value at `values`, and then its slope in
+    each of the `carried` parameters. One pass over the visits then serves for any of their values.
+    """
+
+    values: Vector | None
+    """With none, there are only the slopes."""
+    zero: Array
+    """`[child]`."""
+    carried: tuple[int, ...] = field(static=True, default=())
+
+    def columns(self, slopes: Vector, offset: Any = 0.0) -> Any:
+        """For the mean `slopes . linear + offset`."""
+        entries = [slopes[k] if k < len(slopes) else 0.0 for k in self.carried]
+        if self.values is not None:
+            entries.insert(0, total([dot(slopes, self.values), offset]))
+        if all(is_number(entry, 0) for entry in entries):
+            return 0.0
+        return jnp.stack([jnp.broadcast_to(x, self.zero.shape) for x in settle(entries)])
+
+
+class State(Module):
+    """A normal distribution. Each entry of `mean` is as `Linear` describes."""
+
+    mean: Vector
+    covariance: Matrix
+
+
+class Prediction(Module):
+    """The normal distribution of a measured value, and its covariance with the state."""
+
+    mean: Any
+    variance: Any
+    covariance: Vector
+
+
+def propagate(state: State, step: Transition, linear: Linear, noise: Any = 1.0) -> State:
+    """The state one step on."""
+    mean, kept = apply(step.decay, state.mean), sandwich(step.decay, state.covariance)
+    for i, slopes in enumerate(step.columns):
+        mean[i] = total([mean[i], linear.columns(slopes, *step.offset[i : i + 1])])
+    fresh = step.variance
+    return State(mean, symmetric(len(mean), lambda i, j: kept[i][j] + times(noise, fresh[i][j])))
+
+
+def observe(state: State, measurement: Measurement, linear: Linear, error: Any) -> Prediction:
+    """What a visit would measure. `error` is the measurement's variance."""
+    shared = apply(state.covariance, measurement.loading)
+    mean = total([dot(measurement.loading, state.mean), linear.columns(measurement.columns)])
+    return Prediction(mean, total([dot(measurement.loading, shared), error]), shared)
+
+
+def update(state: State, prediction: Prediction, innovation: Any, precision: Array) -> State:
+    """The state given a measured value. A `precision` of zero, not 1 / variance, ignores it."""
+    shared, size = prediction.covariance, len(state.mean)
+    gain = settle([times(entry, precision) for entry in shared])
+    mean = [total([entry, times(k, innovation)]) for entry, k in zip(state.mean, gain)]
+    covariance = symmetric(size, lambda i, j: state.covariance[i][j] - times(gain[i], shared[j]))
+    return State(mean, covariance)
