@@ -11,7 +11,7 @@ def _streams(n_children: int, target: float) -> dict:
     cohort = jg.read_cohort(paper_cohort(n_children), **COLUMNS)
     fit = jg.fit(paper_model(), cohort)
     second, params = (cohort.per_child("site")[0] == "TZ").to_numpy(), fit.params
-    effects = fit.random_effects.reindex(columns=fit.model.roles().shown, fill_value=0.0)
+    effects = fit.random_effects.reindex(columns=[p.name for p in fit.model.own], fill_value=0.0)
     own = {
         name: params[name] + params.get(f"{name}:site[T.TZ]", 0) * second + effect.to_numpy()
         for name, effect in effects.items()

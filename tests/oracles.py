@@ -41,7 +41,7 @@ def dense_child(t, y, mean, params, *, entry=None, held=None, step=0.4):
     Without `entry`, the first visit is conditioned on. `held` is the input "x" at each visit.
     """
     random = [name for name in mean if f"sd({name})" in params]
-    gridded = [name for name in random if name in ("a1", "alpha", "log_sigma")]
+    gridded = [name for name in random if name in ("a1", "alpha", "log_alpha", "log_sigma")]
     linear = [name for name in random if name not in gridded]
     k, full = len(gridded), covariance_of(params, gridded + linear)
     regression = np.linalg.solve(full[:k, :k], full[:k, k:]).T
@@ -52,6 +52,8 @@ def dense_child(t, y, mean, params, *, entry=None, held=None, step=0.4):
     for name, effect in zip(gridded + linear, np.hstack([effects, effects @ regression.T]).T):
         p[name] = p[name] + effect
 
+    if "log_alpha" in p:
+        p["alpha"] = np.exp(p["log_alpha"])
     tau = mean.get("measurement_sd", 0.0)
     origin, first = (t[0], y[0]) if entry is None else (min(entry, t[0]), None)
     held = np.zeros(len(t)) if held is None else held

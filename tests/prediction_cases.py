@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 import jaxgrowth as jg
-from jaxgrowth.inference.support import Support
-from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.inference.results.support import Support
+from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Population, bind
 from tests.oracles import as_cohort, simulate_ou
 

@@ -6,6 +6,7 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 QUICKLY = {
+    "log_normal_rate.py": ("", "half-life"),
     "methods_comparison.py": ("--replicates 2 --children 120", "coverage"),
     "numpyro_model.py": ("", "r_hat"),
     "paper_comparison.py": ("--children 120", "aic"),

@@ -24,7 +24,7 @@ def demo(
 ) -> None:
     """Simulate a two-site cohort, fit the published model, and show it beside the truth."""
     import jaxgrowth as jg
-    from jaxgrowth.inference.summary import Summary
+    from jaxgrowth.inference.results.summary import Summary
     from jaxgrowth.storage.fits import summary_record
 
     page = None if no_report else check_output(report or unused_name("jaxgrowth-demo.html"))

@@ -15,7 +15,7 @@ from jaxgrowth.files import check_output
 
 if TYPE_CHECKING:
     from jaxgrowth.data.cohort import Cohort
-    from jaxgrowth.inference.result import Fit
+    from jaxgrowth.inference.results.fit import Fit
 
 NOT_CONVERGED = 3  # the exit status
 
@@ -53,7 +53,6 @@ def fit(
     """Fit a model by maximum likelihood. With no model options, a mixed polynomial SDE."""
     import jaxgrowth as jg
     from jaxgrowth.data.files.writing import check_table_output
-    from jaxgrowth.inference.summary import model_in_words
     from jaxgrowth.storage.fits import summary_record
 
     inputs = [*source.paths, *map(Path, compare or [])]
@@ -80,7 +79,7 @@ def fit(
             result = jg.fit(chosen, cohort, integration=integration, reml=reml, device=device)
         if compare:
             fits = _rivals(result, compare)
-            models = [" ".join(model_in_words(each.spec)) for each in fits.values()]
+            models = [" ".join(each.spec.in_words()) for each in fits.values()]
             comparison = record["comparison"] = jg.compare(fits).assign(description=models)
     posterior = None
     if bayes:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.analyses.simulation.simulator import simulate
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
-from jaxgrowth.models.polynomial import PolynomialSDE
+from jaxgrowth.models.sde.polynomial import PolynomialSDE
 
 TWO_SITE_MODEL = PolynomialSDE(
     degree=3,

@@ -4,14 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.runtime import choose_device
 from jaxgrowth.errors import DataError
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.bayes.posterior import Posterior
-from jaxgrowth.inference.likelihood import population_loglik
-from jaxgrowth.inference.objective import Objective
-from jaxgrowth.inference.optimiser import begin, ladder
-from jaxgrowth.inference.result import Fit
-from jaxgrowth.inference.sample import fingerprint
+from jaxgrowth.inference.maximum_likelihood.likelihood import population_loglik
+from jaxgrowth.inference.optimise.objective import Objective
+from jaxgrowth.inference.optimise.problem import Problem
+from jaxgrowth.inference.results.base import fingerprint
+from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.specification import bind
 from jaxgrowth.storage import redundancy
@@ -25,22 +26,22 @@ def load(path: PathLike, cohort: Cohort | None = None, *, model: Model | None = 
     """Read the Fit or Posterior that was saved at `path`. An edited file is refused.
 
     With the `cohort` that was fitted, the log-likelihood is checked and the results for each child
-    are available again. A `LinearSDE`'s functions are not saved: pass it as `model` to compute
-    anything new from it.
+    are available again. Your own SDE's functions are not saved. To compute anything new from it,
+    pass it as `model`, or for a subclass of `SDE` just define the class first.
     """
     with read_record(path) as (kind, record):
         cls, build, check, join = _KINDS[kind]
         result = build(cls, migrate(record), model)
         if record["version"] == 1:
             check(record, result)
+    result = replace(result, device=choose_device("auto", result.n_children))
     return result if cohort is None else join(result, cohort)
 
 
 def _fit_with(fit: Fit, cohort: Cohort) -> Fit:
     bound = bind(fit.spec, cohort)
     if fit.reml:
-        objective = replace(Objective.build(bound), reml=True)
-        found = begin(objective, fit.vector, ladder(0, fit.integration)[0]).loglik
+        found = Objective([Problem.of(bound)], reml=True).begin([fit.vector]).detail[0].loglik
     else:
         found = population_loglik(bound, fit.population, fit.integration, fit.device)
     tolerance = max(0.05, 1e-4 * fit.n_children) if fit.nodes < 14 else 0.02 * fit.n_children**0.5

@@ -1,53 +1,24 @@
 """What a model must supply, for fitting, sampling, forecasting and simulation to work on it."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, replace
 from numbers import Real
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from equinox import Module
 
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.engine.layout import Layout, Process
+from jaxgrowth.engine.state_space.transition import Process
 from jaxgrowth.errors import ModelError, require_choice
 from jaxgrowth.models.first_visit import RULES, FirstVisitRule, cut_off_side
 from jaxgrowth.models.formulas import Encoding
+from jaxgrowth.models.parameters import Structure
+from jaxgrowth.models.starting_values import Guess
 
 Encodings = Mapping[str, Encoding]
-
-
-class Link(NamedTuple):
-    """Between the engine's unbounded scale and the reported one.
-
-    Each way takes an array and its array module, NumPy or JAX's.
-    """
-
-    report: Callable
-    unbound: Callable
-
-
-class Term(NamedTuple):
-    """A population coefficient: it adds `column` of the covariates to a child's `parameter`."""
-
-    label: str
-    parameter: int
-    column: int
-    link: Link | None = None
-
-
-@dataclass(frozen=True)
-class Structure:
-    """A model's parameters, once its formulas have met data."""
-
-    layout: Layout
-    names: tuple[str, ...]
-    """A child's parameters, in the layout's order."""
-    terms: tuple[Term, ...]
-    """In the order that they are shown."""
-    shown: tuple[int, ...]
-    """The parameters with a random effect, in the order that they are shown."""
 
 
 class Encoded(NamedTuple):
@@ -60,40 +31,32 @@ class Encoded(NamedTuple):
     """Model time, then whatever else the process reads, over visits."""
 
 
-class Guess(NamedTuple):
-    """Where to start, by a child's parameter."""
-
-    mean: np.ndarray
-    scale: np.ndarray
-    """How far it might plausibly be from the guess, or differ between children."""
-    factor: np.ndarray | None = None
-    """Of the effects' covariance, where independent ones of SD `scale` would be a poor start."""
-    rate: int | None = None
-    """The reversion rate, if there is one."""
-    rate_power: np.ndarray | None = None
-    """The power of the rate that each parameter follows, if the data's level and spread stay."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Model(ABC):
+class Model(Module):
     """A linear Gaussian model of one child's visits, with parameters that vary between children."""
 
+    _: KW_ONLY
     first_visit: str = "auto"
     measurement_error: bool | str = False
     time_scale: float = 365.25
     """Days in one unit of model time."""
 
+    meaning: ClassVar[str]
+    """What the equation says, in words about the `{outcome}`."""
     has_slice_density: ClassVar[bool] = False
     """Whether the value itself is a diffusion, as streams need."""
+    has_linear_mean: ClassVar[bool] = False
+    """Whether the mean is a regression that the variances leave alone, as REML needs."""
+    guesses_from_data: ClassVar[bool] = True
+    """If not, the starting values are the user's, and may be far out."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.time_scale, Real) and 0 < float(self.time_scale) < np.inf):
             raise ModelError(f"time_scale is a positive number of days, not {self.time_scale!r}.")
-        object.__setattr__(self, "time_scale", float(self.time_scale))
+        self.time_scale = float(self.time_scale)
         require_choice("first_visit", self.first_visit, RULES)
         require_choice("measurement_error", self.measurement_error, ["auto", True, False])
         if self.measurement_error != "auto":
-            object.__setattr__(self, "measurement_error", bool(self.measurement_error))
+            self.measurement_error = bool(self.measurement_error)
 
     @property
     def first_visit_rule(self) -> FirstVisitRule:
@@ -110,6 +73,11 @@ class Model(ABC):
             "So the likelihood is of the later visits given the first, and the parameters describe "
             "the population from which the children were chosen.",
         )
+
+    @property
+    def modelled(self) -> Self:
+        """This model, with every visit an observation."""
+        return replace(self, first_visit="model")
 
     @property
     def has_exact_likelihood(self) -> bool:
@@ -152,10 +120,29 @@ class Model(ABC):
     def equation(self) -> str:
         """The model as one line of plain text."""
 
-    @property
-    def rate_sign(self) -> float:
-        """A child reverts if this times its first parameter is positive. 0 if there is no rate."""
-        return 0.0
+    @abstractmethod
+    def options_in_words(self, structure: Structure, entry_day: float) -> list[str]:
+        """What the equation leaves unsaid, a sentence at a time."""
+
+    @abstractmethod
+    def basis_units(
+        self, basis: np.ndarray, guess: Guess, structure: Structure, spread: float
+    ) -> Any:
+        """How much of each row of `mean_basis` would move a child by the data's `spread`."""
+
+    @abstractmethod
+    def for_one_child(self) -> Self:
+        """The part of this model that one child's visits can identify."""
+
+    @abstractmethod
+    def family(self, mixed: bool) -> tuple[object, Mapping[str, str]]:
+        """What nested models share, and the names that this one's parameters have there.
+
+        `mixed` is for a comparison with a model of another class.
+        """
+
+    def fixed_effects(self, structure: Structure, encodings: Encodings) -> Iterable[str]:
+        return (term.label for term in structure.terms)
 
     @property
     def holds_inputs(self) -> bool:
@@ -171,49 +158,3 @@ class Model(ABC):
         columns = {name: cohort.column(name).array for name in self.visit_columns()}
         t = cohort.days / self.time_scale
         return pd.DataFrame(columns | {"t": t}, index=cohort.visits.index, copy=False)
-
-
-def free_entries(size: int, correlated: bool, full_rows: Iterable[int] = ()) -> tuple:
-    """The free entries of a Cholesky factor, row by row."""
-    full = range(size) if correlated else set(full_rows)
-    return tuple((i, j) for i in range(size) for j in range(i + 1) if i == j or i in full)
-
-
-def typical_jump(cohort: Cohort) -> float:
-    """From one value to the next. It gives measurement error its starting value."""
-    return float(np.median(np.abs(np.diff(cohort.values))) or np.std(cohort.values))
-
-
-class Moments(NamedTuple):
-    """A rough split of a cohort's variation, for starting values."""
-
-    coefficients: np.ndarray
-    between_sd: float
-    within_sd: float
-    correlation: float
-    """Between a child's successive deviations from its own level."""
-    residual: np.ndarray
-    """By visit, with gross outliers drawn in."""
-
-
-def rough_moments(cohort: Cohort, basis: np.ndarray) -> Moments:
-    """Regress on `basis` `[column, visit]`, and describe what is left."""
-    size = np.sqrt(np.mean(basis**2, axis=1)) + 1e-300
-    scaled = basis / size[:, None]
-    solution = np.linalg.lstsq(scaled @ scaled.T, scaled @ cohort.values, rcond=1e-13)[0]
-    residual = cohort.values - solution @ scaled
-    # Gross outliers would otherwise decide the start.
-    reach = 4 * np.quantile(np.abs(residual), 0.9)
-    residual = np.clip(residual, -reach, reach) if reach > 0 else residual
-    level = np.add.reduceat(residual, cohort.first) / cohort.counts
-    deviation = residual - np.repeat(level, cohort.counts)
-    total, pairs = float(np.mean(residual**2)), max(cohort.n_visits - cohort.n_children, 1)
-    within = max(float(deviation @ deviation) / pairs, 0.02 * total)
-    lagged = deviation[1:] * deviation[:-1]
-    lagged[cohort.last[:-1]] = 0
-    correlation = lagged.sum() / pairs / within
-    # Taking out each child's mean biases the correlation down, by about (1 + r) / visits.
-    correlation += (1 + correlation) * cohort.n_children / pairs
-    between = max(total - within, 0.1 * total)
-    correlation = np.clip(correlation, 0.1, 0.95)
-    return Moments(solution / size, between**0.5, within**0.5, correlation, residual)

@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.models.lmm import LMM
-from jaxgrowth.models.ou import OU
-from jaxgrowth.models.polynomial import PolynomialSDE
+from jaxgrowth.models.sde.ou import OU
+from jaxgrowth.models.sde.polynomial import PolynomialSDE
 
 USUAL_DEGREE = 3
 KINDS: dict[str, Any] = {"sde": PolynomialSDE, "ou": OU, "lmm": LMM}

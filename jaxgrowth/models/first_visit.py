@@ -24,6 +24,15 @@ class FirstVisitRule(NamedTuple):
     def dropped(self) -> bool:
         return not (self.whole or self.conditioned)
 
+    def compares_with(self, other: "FirstVisitRule") -> bool:
+        """Whether the two likelihoods are of the same visits."""
+        return self == other or (self.conditioned and other.conditioned)
+
+    @property
+    def leaves_entry_open(self) -> bool:
+        """Whether a fit says too little of first visits to predict for a new child."""
+        return self.conditioned and not self.whole
+
 
 RULES = {
     "model": FirstVisitRule(True, False, "modelled"),

@@ -1,70 +1,57 @@
-"""Linear mixed models, written as a transition from one visit to the next."""
+"""Linear mixed models, whose state is the residual."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
+from equinox import field
 from jax import Array
 
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.engine.layout import Layout, Transition
-from jaxgrowth.engine.moments import decayed_powers
-from jaxgrowth.errors import ModelError, require_choice
-from jaxgrowth.models.base import (
-    Encoded,
-    Encodings,
-    Guess,
-    Link,
-    Model,
-    Moments,
-    Structure,
-    Term,
-    free_entries,
-    rough_moments,
-    typical_jump,
-)
+from jaxgrowth.engine.state_space.exponential import decayed_powers
+from jaxgrowth.engine.state_space.matrices import Matrix
+from jaxgrowth.engine.state_space.transition import Measurement, Process, Transition
+from jaxgrowth.errors import ModelError, listing, require_choice
+from jaxgrowth.models.base import Encoded, Encodings, Model
 from jaxgrowth.models.formulas import encode, variables
+from jaxgrowth.models.parameters import MEASUREMENT_SD, Parameter, Structure
+from jaxgrowth.models.starting_values import Guess, Moments, rough_moments, typical_error
 
-_RESIDUAL_SD = Link(lambda x, xp: xp.exp(x), lambda sd, xp: xp.log(sd))
+_RESIDUAL_SD = Parameter("residual_sd", "noise", "log", natural=True)
 _RHO = {
-    "ar1": Link(lambda x, xp: xp.tanh(x), lambda rho, xp: xp.arctanh(rho)),
-    "car1": Link(lambda x, xp: xp.exp(-xp.exp(x)), lambda rho, xp: xp.log(-xp.log(rho))),
+    "ar1": Parameter("rho", "shape", "atanh", natural=True),
+    "car1": Parameter("rho", "shape", "loglog", natural=True),
 }
 
 
-@dataclass(frozen=True)
-class Regression:
+class Regression(Process):
     """`y = x . linear + e`, with `e` of unit variance. The features after time are `x`."""
 
-    residual: str
+    residual: str = field(static=True)
+    """Or "counted": AR(1) over any number of visits, with the visit's number as its time."""
 
     def step(self, shape: Sequence[Array], before: Array, visit: Array) -> Transition:
         if self.residual == "independent":
-            return self.enter(shape, before, visit)
-        if self.residual == "ar1":
-            decay = jnp.tanh(shape[0])
-            variance = 1 - decay**2
-        else:
+            return Transition([[0.0]], [[1.0]])
+        if self.residual == "car1":
             rate = jnp.exp(shape[0])
             decay, (response,) = decayed_powers(-rate, before[0], visit[0], 0)
-            variance = rate * response * (1 + decay)
-        return Transition(decay, list(visit[1:] - decay * before[1:]), variance)
+            return Transition([[decay]], [[rate * response * (1 + decay)]])
+        decay = jnp.tanh(shape[0])
+        if self.residual == "counted":
+            lag = visit[0] - before[0]
+            decay = jnp.abs(decay) ** lag * jnp.where(decay < 0, jnp.cos(jnp.pi * lag), 1)
+        return Transition([[decay]], [[1 - decay**2]])
 
-    def enter(self, shape: Sequence[Array], before: Array, visit: Array) -> Transition:
-        return Transition(jnp.zeros_like(visit[0]), list(visit[1:]), jnp.ones_like(visit[0]))
+    def begin(self, shape: Sequence[Array], entry: Array) -> Matrix:
+        return [[1.0]]
 
-
-@dataclass(frozen=True)
-class CountedRegression(Regression):
-    """AR(1) errors over any whole number of visits. The first feature is the visit's number."""
-
-    def step(self, shape: Sequence[Array], before: Array, visit: Array) -> Transition:
-        decay = jnp.tanh(shape[0]) ** (visit[0] - before[0])
-        return Transition(decay, list(visit[1:] - decay * before[1:]), 1 - decay**2)
+    def measure(self, shape: Sequence[Array], visit: Array) -> Measurement:
+        return Measurement((1.0,), list(visit[1:]))
 
 
-@dataclass(frozen=True)
 class LMM(Model):
     """A linear mixed model. `fixed` and `random` are formulas in model time `t` and the columns.
 
@@ -79,6 +66,12 @@ class LMM(Model):
     correlated: bool = True
     residual: str = "independent"
 
+    has_linear_mean = True
+    meaning = (
+        "Each child's {outcome}, y, is a curve in age for the population, plus any random effects "
+        "of the child's own, plus an error at each visit."
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("residual", self.residual, ["independent", *_RHO])
@@ -91,8 +84,8 @@ class LMM(Model):
                     "Independent residuals already are measurement error. To tell it from slower "
                     "deviations, use residual='car1' or 'ar1'."
                 )
-            object.__setattr__(self, "measurement_error", False)
-        object.__setattr__(self, "random", None if self.random == "0" else self.random or None)
+            self.measurement_error = False
+        self.random = None if self.random == "0" else self.random or None
         self.visit_columns()
 
     def child_columns(self) -> list[str]:
@@ -123,35 +116,26 @@ class LMM(Model):
 
     def structure(self, encodings: Encodings) -> Structure:
         linear, traits = _split(encodings)
-        n_shape, measured = int(self.residual in _RHO), self.measurement_error is True
-        names = [*["rho"] * n_shape, "residual_sd", *["measurement_sd"] * measured]
-        position = {name: k for k, name in enumerate(linear, len(names))}
+        errors = [_RHO[self.residual]] if self.residual in _RHO else []
+        errors += [_RESIDUAL_SD, *[MEASUREMENT_SD] * (self.measurement_error is True)]
+        position = {name: k for k, name in enumerate(linear, len(errors))}
+        trait = {name: k for k, name in enumerate(traits, 1)}
         terms = [
-            Term(label, position["Intercept"], 1 + traits.index(label))
-            if label in traits
-            else Term(label, position[label], 0)
+            (label, position["Intercept" if label in trait else label], trait.get(label, 0))
             for label in encodings["fixed"].columns
         ]
-        terms.append(Term("residual_sd", n_shape, 0, _RESIDUAL_SD))
-        if self.residual in _RHO:
-            terms.append(Term("rho", 0, 0, _RHO[self.residual]))
-        if measured:
-            terms.append(Term("measurement_sd", n_shape + 1, 0))
-        random = (
-            tuple(position[name] for name in encodings["random"].columns) if self.random else ()
+        terms += sorted(
+            ((p.name, k, 0) for k, p in enumerate(errors)), key=lambda t: t[0] != "residual_sd"
         )
-        layout = Layout(
+        return Structure.of(
             Regression(self.residual),
-            n_shape=n_shape,
-            n_linear=len(linear),
-            log_noise=True,
-            measured=measured,
+            [*errors, *(Parameter(name, "linear") for name in linear)],
+            terms,
+            [position[name] for name in encodings["random"].columns] if self.random else [],
+            correlated=self.correlated,
             first_visit="stationary",
             given=self.first_visit_rule.conditioned,
-            random=random,
-            entries=free_entries(len(random), self.correlated),
         )
-        return Structure(layout, (*names, *linear), tuple(terms), random)
 
     def guess(self, structure: Structure, cohort: Cohort, features: Sequence[np.ndarray]) -> Guess:
         layout, basis = structure.layout, self.mean_basis(structure, features)
@@ -165,7 +149,7 @@ class LMM(Model):
             shape = [np.log(-np.log(moments.correlation) / np.median(np.append(gaps, 1)))]
         residual_sd = moments.within_sd
         size = np.sqrt(np.mean(basis**2, axis=1)) + 1e-300
-        error = np.array([0.4 * typical_jump(cohort)] * layout.measured)
+        error = np.array([typical_error(cohort).mean] * layout.measured)
         scale = np.array([*[0.25] * (layout.n_shape + 1), *error / 2, *(moments.between_sd / size)])
         factor = None
         if self.correlated and len(layout.random) > 1:
@@ -179,13 +163,38 @@ class LMM(Model):
                 own, residual_sd = _own_curves(cohort, root.T @ random, moments)
                 spread = root @ own
             factor = np.transpose(np.linalg.qr(spread.T, mode="r"))
-        return Guess(np.array([*shape, np.log(residual_sd), *error, *linear]), scale, factor)
+        return Guess(
+            np.array([*shape, np.log(residual_sd), *error, *linear]), scale, 0 * scale, factor
+        )
 
     def mean_basis(self, structure: Structure, features: Sequence[np.ndarray]) -> np.ndarray:
         return np.array(features[1:]).reshape(-1, len(features[0]))
 
     def counting_process(self) -> Regression | None:
-        return CountedRegression("ar1") if self.residual == "ar1" else None
+        return Regression("counted") if self.residual == "ar1" else None
+
+    def basis_units(
+        self, basis: np.ndarray, guess: Guess, structure: Structure, spread: float
+    ) -> Any:
+        return np.full(len(basis), spread)
+
+    def for_one_child(self) -> Self:
+        if extra := set(variables(self.random or "0")) - set(variables(self.fixed)):
+            raise ModelError(
+                f"Each child gets its own fixed effects and no random ones. Put {listing(extra)} "
+                "in `fixed`."
+            )
+        model = self.modelled if self.first_visit == "auto" else self
+        return replace(model, random=None, measurement_error=False)
+
+    def family(self, mixed: bool) -> tuple[object, Mapping[str, str]]:
+        return LMM, {"rho": self.residual}
+
+    def fixed_effects(self, structure: Structure, encodings: Encodings) -> Iterable[str]:
+        return encodings["fixed"].columns
+
+    def options_in_words(self, structure: Structure, entry_day: float) -> list[str]:
+        return [f"The first visit is {self.first_visit_rule.words}."]
 
     def describe(self) -> str:
         return "Linear mixed model" if self.random else "Linear regression"

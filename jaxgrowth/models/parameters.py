@@ -1,217 +1,144 @@
-"""Between the labelled parameters that users see and the vector that the engine works on.
+"""What a model says of each of a child's parameters, and the structure that follows from that."""
 
-The vector holds the terms' coefficients, then the free entries of the random effects' Cholesky
-factor. Every vector is valid, and an SD of zero is an ordinary point of it.
-"""
-
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from jaxgrowth.engine.marginal import SlotMap
-from jaxgrowth.errors import ModelError, listing, unknown
-from jaxgrowth.models.base import Structure
-
-# With no floor, a start of no variance would give a child seen at entry a density of 0 / 0.
-LEAST_FLOOR = 1e-5
+from jaxgrowth.engine.layout import Layout
+from jaxgrowth.engine.state_space.transition import Process
+from jaxgrowth.errors import ModelError, require_choice
 
 
-def jacobian(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
-    """By the complex step, which is exact. `function` maps over leading axes."""
-    return function(x + 1e-30j * np.eye(len(x))).imag.T * 1e30
+class Link(NamedTuple):
+    """To a natural scale and back. Each way takes an array and its module, NumPy or JAX's."""
+
+    report: Callable
+    unbound: Callable
 
 
-def _canonical(label: str) -> str:
-    """A label, whatever its spaces and the order of a correlation's pair."""
-    label = label.replace(" ", "")
-    pair = re.fullmatch(r"cor\((.*)\)", label)
-    return f"cor({','.join(sorted(pair[1].split(',')))})" if pair else label
+LINKS = {
+    "identity": Link(lambda x, xp: x, lambda x, xp: x),
+    "log": Link(lambda x, xp: xp.exp(x), lambda x, xp: xp.log(x)),
+    "square": Link(lambda x, xp: xp.sqrt(x), lambda x, xp: x**2),
+    "atanh": Link(lambda x, xp: xp.tanh(x), lambda x, xp: xp.arctanh(x)),
+    "loglog": Link(lambda x, xp: xp.exp(-xp.exp(x)), lambda x, xp: xp.log(-xp.log(x))),
+}
+ROLES = ("rate", "shape", "noise", "error", "linear", "start")
+"""In the engine's order."""
+_SIGNS = {"real": 0.0, "positive": 1.0, "negative": -1.0}
 
 
-@dataclass(frozen=True, eq=False)
-class Parameterisation:
-    """Methods that take `xp` work on NumPy or JAX arrays, and map over leading axes.
+@dataclass(frozen=True)
+class Parameter:
+    """One of a child's parameters. Covariates and a normal random effect add to it as it stands.
 
-    `floor` is the least SD of the start given the other effects.
+    Its `role` is "rate", of reversion; "shape", for anything else that the transition depends on
+    nonlinearly; "noise", if it only scales the variance; or "linear", if it only moves the mean.
+    The roles "error" and "start" belong to the parameters that jaxgrowth adds.
+
+    It is the `link` ("identity", "log" or "square") of the rate, or of the noise's SD, divided by
+    `factor`. `support` is "real", "positive" or "negative": only children within it are predicted
+    and simulated. With `natural`, results show the value behind the link.
     """
 
-    structure: Structure
+    name: str
+    role: str
+    link: str = "identity"
+    support: str = "real"
+    factor: float = 1.0
+    natural: bool = False
 
-    @property
-    def n_terms(self) -> int:
-        return len(self.structure.terms)
-
-    @property
-    def size(self) -> int:
-        return self.n_terms + len(self.structure.layout.entries)
-
-    @cached_property
-    def slot_map(self) -> SlotMap:
-        terms, layout = self.structure.terms, self.structure.layout
-        entries = range(layout.n_parameters, layout.n_parameters + len(layout.entries))
-        slots = [*(term.parameter for term in terms), *entries]
-        return SlotMap(np.array(slots), np.array([t.column for t in terms] + [0] * len(entries)))
-
-    @cached_property
-    def owner(self) -> np.ndarray:
-        """The child's parameter that each element of the vector moves."""
-        layout = self.structure.layout
-        rows = [layout.random[i] for i, _ in layout.entries]
-        return np.array([*self.slot_map.slot[: self.n_terms], *rows], dtype=int)
-
-    @cached_property
-    def roots(self) -> np.ndarray:
-        """The elements that act through their squares, so that zero is their boundary."""
-        entries = enumerate(self.structure.layout.entries, self.n_terms)
-        return np.array([k for k, (i, j) in entries if i == j] + self.error_root, int)
-
-    @cached_property
-    def error_root(self) -> list[int]:
-        """The measurement SD's element, if there is one and it has no covariates."""
-        layout, terms = self.structure.layout, self.structure.terms
-        error = [k for k, term in enumerate(terms) if term.parameter == layout.noise + 1]
-        return error if layout.measured and len(error) == 1 else []
-
-    @cached_property
-    def pairs(self) -> list[tuple[int, int]]:
-        """The correlated effects, as positions in the factor. The start leads its pairs."""
-        layout = self.structure.layout
-        shown = [layout.random.index(p) for p in self.structure.shown]
-        start = len(shown) - 1 if layout.has_start else None
-        pairs = [
-            (i, j) for i, j in combinations(shown, 2) if (max(i, j), min(i, j)) in layout.entries
-        ]
-        return sorted(
-            ((j, i) if j == start else (i, j) for i, j in pairs), key=lambda p: p[0] == start
+    def __post_init__(self) -> None:
+        for option, choices in (("role", ROLES), ("link", LINKS), ("support", _SIGNS)):
+            require_choice(option, getattr(self, option), choices)
+        links = {"rate": ("identity", "log"), "noise": ("log", "square"), "shape": LINKS}
+        require_choice(
+            f"link for a {self.role} parameter", self.link, links.get(self.role, ["identity"])
         )
 
-    @cached_property
-    def _listed(self) -> list[tuple[str, str]]:
-        """Each label and its kind, in the order terms, SDs, correlations."""
-        structure = self.structure
-        names = [structure.names[p] for p in structure.layout.random]
-        kinds = {"measurement_sd": "sd", "residual_sd": "sd", "rho": "rho"}
-        return [
-            *((term.label, kinds.get(term.label, "fixed")) for term in structure.terms),
-            *((f"sd({structure.names[p]})", "sd") for p in structure.shown),
-            *((f"cor({names[i]},{names[j]})", "cor") for i, j in self.pairs),
-        ]
-
-    @cached_property
-    def _order(self) -> np.ndarray:
-        """Terms that describe the errors are shown last."""
-        last = [kind != "fixed" and k < self.n_terms for k, (_, kind) in enumerate(self._listed)]
-        return np.argsort(last, kind="stable")
-
-    @cached_property
-    def labels(self) -> list[str]:
-        return [self._listed[k][0] for k in self._order]
+    @property
+    def sign(self) -> float:
+        """Of its support. A rate that is not linked is positive, whatever was declared."""
+        is_cut = self.role == "rate" and self.link == "identity"
+        return float(np.sign(self.factor)) if is_cut else _SIGNS[self.support]
 
     @property
-    def index(self) -> pd.Index:
-        return self._index.copy()
+    def rank(self) -> int:
+        """The engine cuts only its first parameter at zero, so one with a sign goes first."""
+        return 0 if self.role == "shape" and self.sign else ROLES.index(self.role)
 
-    @cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(self.labels)
+    def value(self, parameter: Any) -> Any:
+        """The rate or the SD that `parameter` stands for."""
+        return self.factor * LINKS[self.link].report(parameter, np)
 
-    @cached_property
-    def kinds(self) -> np.ndarray:
-        """For each label: "fixed", "sd", "cor" or "rho"."""
-        return np.array([self._listed[k][1] for k in self._order])
+    def standing_for(self, value: float) -> float:
+        return float(LINKS[self.link].unbound(value / self.factor, np))
 
-    @cached_property
-    def elements(self) -> np.ndarray:
-        """For each label, the element of the vector that stands for it most directly."""
-        layout = self.structure.layout
-        diagonal = [(layout.random.index(p),) * 2 for p in self.structure.shown]
-        entries = [*diagonal, *((max(pair), min(pair)) for pair in self.pairs)]
-        rest = [self.n_terms + layout.entries.index(entry) for entry in entries]
-        return np.array([*range(self.n_terms), *rest])[self._order]
 
-    def label_of(self, element: int | np.integer) -> str:
-        return self.labels[list(self.elements).index(int(element))]
+MEASUREMENT_SD = Parameter("measurement_sd", "error", support="positive")
+START = Parameter("start", "start")
 
-    def factor(self, vector: Any, xp: Any = np) -> Any:
-        """The random effects' Cholesky factor, in the layout's order, without the floor."""
-        layout = self.structure.layout
-        basis = np.zeros((len(layout.entries), len(layout.random), len(layout.random)))
-        for k, entry in enumerate(layout.entries):
-            basis[k][entry] = 1
-        return xp.tensordot(vector[..., self.n_terms :], basis, 1)
 
-    def covariance(self, vector: Any, floor: float, xp: Any = np) -> Any:
-        """Of the random effects, in the layout's order."""
-        factor = self.factor(vector, xp)
-        extra = np.zeros(factor.shape[-2:])
-        if self.structure.layout.has_start:
-            extra[-1, -1] = floor**2
-        return factor @ xp.swapaxes(factor, -1, -2) + extra.reshape(
-            (1,) * (factor.ndim - 2) + extra.shape
+class Term(NamedTuple):
+    """A population coefficient: it adds `column` of the covariates to a child's `parameter`."""
+
+    label: str
+    parameter: int
+    column: int
+
+
+class Structure(NamedTuple):
+    """A model's parameters, once its formulas have met data."""
+
+    layout: Layout
+    parameters: tuple[Parameter, ...]
+    """A child's, in the layout's order."""
+    terms: tuple[Term, ...]
+    """In the order that they are shown."""
+    shown: tuple[int, ...]
+    """The parameters with a random effect, in the order that they are shown."""
+
+    @classmethod
+    def of(
+        cls,
+        process: Process,
+        parameters: Sequence[Parameter],
+        terms: Sequence[tuple[str, int, int]],
+        random: Sequence[int],
+        *,
+        correlated: bool,
+        first_visit: Any,
+        given: bool,
+    ) -> "Structure":
+        """The start, if there is one, is correlated with every other effect."""
+        roles, size = [parameter.role for parameter in parameters], len(random)
+        n_shape = roles.index("noise")
+        if roles.count("noise") > 1 or sum(p.rank == 0 for p in parameters) > 1:
+            raise ModelError(
+                "A model has one noise parameter, and at most one rate or signed shape."
+            )
+        full = range(size) if correlated else [size - 1] * ("start" in roles)
+        layout = Layout(
+            process,
+            n_shape=n_shape,
+            n_linear=roles.count("linear"),
+            log_noise=parameters[n_shape].link == "log",
+            measured="error" in roles,
+            first_visit=first_visit,
+            given=given,
+            random=tuple(sorted(random)),
+            entries=tuple((i, j) for i in range(size) for j in range(i + 1) if i == j or i in full),
+            rate_sign=parameters[0].sign if n_shape else 0.0,
         )
+        return cls(layout, tuple(parameters), tuple(Term(*term) for term in terms), tuple(random))
 
-    def report(self, vector: Any, floor: float, xp: Any = np) -> Any:
-        """The values that go with `labels`. A correlation with an effect of no variance is 0."""
-        structure = self.structure
-        values = []
-        for k, term in enumerate(structure.terms):
-            values.append(term.link.report(vector[..., k], xp) if term.link else vector[..., k])
-        if structure.layout.measured:
-            error = [
-                k for k, t in enumerate(structure.terms) if t.label.startswith("measurement_sd")
-            ]
-            sign = xp.where(vector[..., error[0]].real < 0, -1, 1)
-            values = [value * sign if k in error else value for k, value in enumerate(values)]
-        covariance = self.covariance(vector, floor, xp)
-        sd = xp.sqrt(xp.diagonal(covariance, axis1=-2, axis2=-1))
-        safe = xp.where(sd.real > 0, sd, 1)
-        values += [sd[..., structure.layout.random.index(p)] for p in structure.shown]
-        values += [covariance[..., i, j] / (safe[..., i] * safe[..., j]) for i, j in self.pairs]
-        return xp.stack([values[k] for k in self._order], axis=-1)
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in self.parameters)
 
-    def vector(self, params: Mapping[str, float]) -> np.ndarray:
-        """From values keyed by `labels`. It goes with a floor of `LEAST_FLOOR`."""
-        known = {_canonical(label): label for label in self.labels}
-        given = {}
-        for label, value in dict(params).items():
-            if _canonical(label) not in known:
-                raise ModelError(unknown("parameter", label, self.labels))
-            given[known[_canonical(label)]] = float(value)
-        if missing := [label for label in self.labels if label not in given]:
-            raise ModelError(f"These parameters have no value: {listing(missing, 20)}.")
-        values = np.array([given[label] for label, _ in self._listed])
-        structure, layout = self.structure, self.structure.layout
-        with np.errstate(all="ignore"):
-            terms = [
-                t.link.unbound(v, np) if t.link else v for t, v in zip(structure.terms, values)
-            ]
-        for k, ((label, kind), value) in enumerate(zip(self._listed, values)):
-            bad = {"sd": value < 0, "cor": abs(value) > 1 + 1e-12}.get(kind, False)
-            if bad or not np.isfinite(terms[k] if k < self.n_terms else value):
-                raise ModelError(f"{label} cannot be {value:g}.")
-
-        size = len(layout.random)
-        sd, correlation = np.zeros(size), np.eye(size)
-        sd[[layout.random.index(p) for p in structure.shown]] = values[self.n_terms :][:size]
-        for (i, j), value in zip(self.pairs, values[self.n_terms + size :]):
-            correlation[i, j] = correlation[j, i] = value
-        factor = sd[:, None] * semidefinite_factor(correlation)
-        return np.array([*terms, *(factor[entry] for entry in layout.entries)])
-
-
-def semidefinite_factor(correlation: np.ndarray) -> np.ndarray:
-    """A Cholesky factor that allows for correlations on their boundary, as fitted ones can be."""
-    factor = np.zeros_like(correlation)
-    for j in range(len(factor)):
-        column = correlation[j:, j] - factor[j:, :j] @ factor[j, :j]
-        if column[0] > 1e-14:
-            factor[j:, j] = column / np.sqrt(column[0])
-    if not np.allclose(factor @ factor.T, correlation, rtol=0, atol=1e-4):
-        raise ModelError("No random effects can have all of these correlations at once.")
-    return factor
+    @property
+    def rate(self) -> Parameter | None:
+        """The rate of reversion, if it is a constant. It is always the first parameter."""
+        return self.parameters[0] if self.parameters[0].role == "rate" else None

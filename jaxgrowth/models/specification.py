@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, audit_table
-from jaxgrowth.engine.blocks import Visits
+from jaxgrowth.engine.blocks import Visits, spans
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.errors import DataError, ModelError, listing
-from jaxgrowth.models.base import Encodings, Model, Structure
+from jaxgrowth.models.base import Encodings, Model
 from jaxgrowth.models.first_visit import entry_day, rounded_age
-from jaxgrowth.models.parameters import Parameterisation
+from jaxgrowth.models.parameterisation import Parameterisation
+from jaxgrowth.models.parameters import Structure
 
 _AGE_STEPS = {"days": 10.0, "weeks": 1.0, "months": 0.5, "years": 0.05}
 
@@ -36,8 +37,17 @@ class Specification:
         """In model time."""
         return self.entry_day / self.model.time_scale
 
-    def with_first_visit(self, first_visit: str) -> "Specification":
-        return replace(self, model=replace(self.model, first_visit=first_visit))
+    @property
+    def modelled(self) -> "Specification":
+        """With every visit an observation."""
+        return replace(self, model=self.model.modelled)
+
+    def in_words(self) -> list[str]:
+        """What was assumed, a sentence at a time."""
+        model, scale = self.model, self.model.time_scale
+        unit = "years" if scale == 365.25 else f"units of {scale:g} days"
+        options = model.options_in_words(self.structure, self.entry_day)
+        return [f"{model.equation()}; t is age in {unit}.", *options]
 
     @cached_property
     def structure(self) -> Structure:
@@ -46,6 +56,11 @@ class Specification:
     @property
     def layout(self) -> Layout:
         return self.structure.layout
+
+    @property
+    def counting_layout(self) -> Layout:
+        """For visits that need not be successive; see `Model.counting_process`."""
+        return replace(self.layout, process=self.model.counting_process() or self.layout.process)
 
     @cached_property
     def parameters(self) -> Parameterisation:
@@ -96,8 +111,7 @@ class Bound(NamedTuple):
 
     def take(self, children: np.ndarray) -> "Bound":
         """Some of the children, given as a mask."""
-        first, counts = self.cohort.first[children], self.cohort.counts[children]
-        rows = np.repeat(first + counts - counts.cumsum(), counts) + np.arange(counts.sum())
+        rows = spans(self.cohort.first[children], self.cohort.counts[children])[0]
         cohort = self.cohort.take(rows)
         features = [feature[rows] for feature in self.visits.features]
         visits = Visits(features, cohort.values, cohort.offsets, self.visits.entry)

@@ -11,9 +11,9 @@ from jaxgrowth.analyses.prediction.groups import By, group_children
 from jaxgrowth.analyses.prediction.population_mean import observed_means
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import DataError
-from jaxgrowth.inference.each import fit_each
-from jaxgrowth.inference.support import Support
-from jaxgrowth.models.ou import OU
+from jaxgrowth.inference.maximum_likelihood.separate_fits import fit_each
+from jaxgrowth.inference.results.support import Support
+from jaxgrowth.models.sde.ou import OU
 from jaxgrowth.plot import style
 
 MOST_LINES = 250

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtr, ndtri
 
-from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.plot import style
 
 QQ_POINTS, QQ_EXTREMES = 300, 50

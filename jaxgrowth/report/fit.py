@@ -15,10 +15,9 @@ from jaxgrowth.data.checks import check_cohort
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.files import PathLike, check_output
-from jaxgrowth.inference.comparison import compare
-from jaxgrowth.inference.result import Fit
-from jaxgrowth.inference.summary import ADVICE, model_in_words
-from jaxgrowth.models.sde import SDE
+from jaxgrowth.inference.comparison.table import compare
+from jaxgrowth.inference.results.fit import Fit
+from jaxgrowth.inference.results.summary import ADVICE
 from jaxgrowth.progress import report
 from jaxgrowth.report.page import Alert, Bullets, Code, Item, Section, picture, table, write_page
 
@@ -104,18 +103,8 @@ def _data(fit: Fit, cohort: Cohort | None) -> Section:
 
 def _model(fit: Fit) -> Section:
     model = fit.model
-    if isinstance(model, SDE):
-        meaning = (
-            f"Each child's {fit.spec.outcome}, X, follows a stochastic differential equation in "
-            "age. The drift, before dt, says which way a child of this age and value tends to go. "
-            "The diffusion, before dW, says how far chance pushes it off that course."
-        )
-    else:
-        meaning = (
-            f"Each child's {fit.spec.outcome}, y, is a curve in age for the population, plus any "
-            "random effects of the child's own, plus an error at each visit."
-        )
-    first, *rest = model_in_words(fit.spec)
+    meaning = model.meaning.format(outcome=fit.spec.outcome)
+    first, *rest = fit.spec.in_words()
     time = first.removeprefix(f"{model.equation()}; ")
     return Section("Model", [meaning, Code(model.equation()), Bullets([time, *rest])])
 
@@ -181,7 +170,7 @@ def _figures(fit: Fit, by: By) -> Section:
         drawn = picture(plot.streams(fit, found), caption)
         return [drawn, table(stream_groups(found).summary, merged, index=False)]
 
-    makers = [trajectories, examples, means, *[paths] * isinstance(fit.model, SDE)]
+    makers = [trajectories, examples, means, *[paths] * fit.model.has_slice_density]
     return Section("Figures", [item for make in makers for item in _or_why_not(make)])
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from jaxgrowth import __version__
 from jaxgrowth.files import PathLike, atomic_output
-from jaxgrowth.inference.summary import formatted
+from jaxgrowth.inference.results.summary import formatted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

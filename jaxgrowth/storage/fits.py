@@ -2,10 +2,11 @@
 
 from typing import Any, TypeVar
 
-from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.files import PathLike
 from jaxgrowth.models.base import Model
-from jaxgrowth.storage.populations import model_record, population_from, population_record
+from jaxgrowth.models.records import model_record
+from jaxgrowth.models.specification import Population
+from jaxgrowth.storage.populations import population_from, population_record
 from jaxgrowth.storage.privacy import require_no_rare_levels
 from jaxgrowth.storage.records import fields_of, rebuild, write_record
 
@@ -30,21 +31,15 @@ def summary_record(fit: Any) -> dict:
     }
 
 
-def _entry_record(fit: Any) -> dict | None:
-    """A fit that cannot predict is still worth saving."""
-    try:
-        return population_record(fit.from_entry)
-    except JaxgrowthError:
-        return None
-
-
-def save_fit(fit: Any, path: PathLike, allow_rare_levels: bool) -> None:
+def save_fit(
+    fit: Any, from_entry: Population | None, path: PathLike, allow_rare_levels: bool
+) -> None:
     if fit.bound and not allow_rare_levels:
         require_no_rare_levels(fit.bound)
     content = fields_of(fit, *NOT_SAVED, "vector", "floor") | {
         "fingerprint": fit.fingerprint,
         "population": population_record(fit.population),
-        "from_entry": _entry_record(fit),
+        "from_entry": from_entry and population_record(from_entry),
     }
     inputs = fit.bound.cohort.sources if fit.bound else ()
     write_record("fit", summary_record(fit), content, path, inputs)

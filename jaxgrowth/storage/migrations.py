@@ -27,9 +27,24 @@ def migrate(record: dict) -> dict:
         if old := record.get(key):
             record[key] = old | {
                 "encodings": {role: _encoding(parts) for role, parts in old["encodings"].items()},
+                "model": _model(old["model"]),
                 "entry_day": old["age_range"][0] * DAYS_PER_UNIT[old["age_unit"]],
             }
     return record
+
+
+def _model(old: dict) -> dict:
+    """Format 1 listed a LinearSDE's parameters by role."""
+    model = dict(old)
+    if roles := model.pop("stored_roles", None):
+        shape, noise, _, shown = roles
+        model["declared"] = [
+            {"name": name, "role": "noise", "link": "log"}
+            if name == noise
+            else {"name": name, "role": "shape" if name in shape else "linear"}
+            for name in shown
+        ]
+    return model
 
 
 def _encoding(old: dict) -> dict:

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from jaxgrowth.files import PathLike
 from jaxgrowth.models.base import Model
-from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Population
 from jaxgrowth.storage.fits import NOT_SAVED
 from jaxgrowth.storage.populations import population_from, population_record
@@ -28,10 +28,11 @@ def summary_record(posterior: Any) -> dict:
     }
 
 
-def save_posterior(posterior: Any, path: PathLike, allow_rare_levels: bool) -> None:
+def save_posterior(
+    posterior: Any, entry: Population | None, path: PathLike, allow_rare_levels: bool
+) -> None:
     if posterior.bound and not allow_rare_levels:
         require_no_rare_levels(posterior.bound)
-    entry = None if posterior.failure else posterior.from_entry
     if entry and entry.vector.shape == posterior.pooled.shape:
         entry = entry._replace(vector=entry.vector[:1])  # they are the draws, which stand once
     content = fields_of(posterior, *NOT_SAVED, "vectors") | {

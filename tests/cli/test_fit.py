@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import jaxgrowth as jg
 from jaxgrowth.cli import app
 from jaxgrowth.cli.model_options import ModelChoice
-from jaxgrowth.inference import optimiser
+from jaxgrowth.inference.optimise import convergence
 from tests.oracles import as_cohort, simulate_ou
 
 COLUMNS = "--id id --age agedays --age-unit days --outcome zwfl"
@@ -104,7 +104,7 @@ def test_errors_have_no_traceback(visits, options, message):
 
 
 def test_a_failed_fit_fails_the_command(visits, monkeypatch):
-    monkeypatch.setattr(optimiser, "MAX_HESSIANS", 0)
+    monkeypatch.setattr(convergence, "MAX_HESSIANS", 0)
     assert "DID NOT CONVERGE" in run(f"fit visits.csv {COLUMNS} {OU}", status=3).stdout
 
 

@@ -9,15 +9,16 @@ import numpy as np
 import pytest
 
 import jaxgrowth as jg
-from jaxgrowth.engine import blocks, marginal, runtime, together
-from jaxgrowth.inference.batch import fit_many
-from jaxgrowth.inference.bayes.children import draw_effects
+from jaxgrowth.engine import blocks, runtime
+from jaxgrowth.engine.likelihood import marginal
+from jaxgrowth.inference.bayes.child_effects import draw_effects
+from jaxgrowth.inference.maximum_likelihood import fitting
 from tests.oracles import as_cohort, simulate_ou
 
 SCRIPT = """
 import json
 import jaxgrowth as jg
-from jaxgrowth.inference.objective import make_marginal
+from jaxgrowth.inference.optimise.problem import make_marginal
 from tests.oracles import as_cohort, simulate_ou
 
 fit = jg.fit(jg.OU(measurement_error=False), as_cohort(simulate_ou(0, n=900)))
@@ -38,19 +39,18 @@ def test_several_devices_share_the_children():
     assert effects == pytest.approx(alone.random_effects["beta"].tolist(), abs=1e-7)
 
 
-def test_fits_in_step_equal_fits_alone(monkeypatch):
-    monkeypatch.setattr(together, "MEMBERS", 3)
+def test_fits_that_share_kernel_calls_equal_fits_alone(monkeypatch):
+    monkeypatch.setattr(marginal, "SIDE_BY_SIDE", 3)
     model = jg.OU(random=["alpha", "beta"], first_visit="condition", measurement_error=False)
     cohorts = [as_cohort(simulate_ou(n, n, v, rate_cv=0.3)) for n, v in [(60, 5), (300, 9)] * 2]
     cohorts.insert(1, as_cohort(simulate_ou(0, 20, 1)))  # refused, which must hold no one up
 
-    def attempt(cohort):
-        return fit_many([model], [cohort], device="cpu")[0]
-
-    shared = together.in_step(attempt, cohorts, jax.devices("cpu")[0])
+    tasks = [(model, cohort) for cohort in cohorts]
+    shared = fitting._fit_batch(tasks, "quadrature", False, "cpu", jax.devices("cpu")[0])
     assert isinstance(shared.pop(1), jg.JaxgrowthError)
     for fit in shared:
-        assert fit.params.tolist() == pytest.approx(attempt(fit.data.cohort).params.tolist(), 1e-7)
+        alone = jg.fit(model, fit.data.cohort, device="cpu")
+        assert fit.params.tolist() == pytest.approx(alone.params.tolist(), 1e-7)
 
 
 @pytest.mark.parametrize("model", [jg.OU(measurement_error=False), jg.LMM("t + group", "t")])

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import jaxgrowth as jg
-from jaxgrowth.storage.populations import model_record, population_from
+from jaxgrowth.models.records import model_record
+from jaxgrowth.storage.migrations import _model
+from jaxgrowth.storage.populations import population_from
 from tests.oracles import as_cohort, simulate_ou
 from tests.prediction_cases import Known
 
@@ -34,8 +36,9 @@ def user_sde(a, **options):
 )
 def test_the_rate_and_its_sign_are_found(a, sign, rate):
     model = user_sde(a)
-    assert (model.rate_sign, model.reversion({"k": 3, "wave": 1})) == (sign, rate)
-    assert model.roles().shape[0] == ("k" if sign else "wave")
+    k = model.own[1]
+    assert (k.sign, k.value(3) if k.role == "rate" else None) == (sign, rate)
+    assert model.named("rate", "shape")[0] == ("k" if sign else "wave")
 
 
 def test_a_random_rate_predicts_and_simulates_as_the_built_in_model():
@@ -64,6 +67,7 @@ def test_a_file_that_holds_no_rate_keeps_the_order_of_its_effects(random, shape)
     saved = json.loads(json.dumps(model_record(model)))
     record = {"encodings": {}, "outcome": "z", "age_unit": "days", "age_range": [0, 1], "floor": 0}
     record |= {"vector": np.ones(2 + len(random)), "entry_day": 0}
-    assert population_from(record | {"model": saved}, None).spec.model.roles() == model.roles()
+    assert population_from(record | {"model": saved}, None).spec.model.own == model.own
     saved["stored_roles"] = [["wave", "k"], None, [], ["wave", "k"]]
-    assert population_from(record | {"model": saved}, model).spec.model.roles().shape == shape
+    loaded = population_from(record | {"model": _model(saved)}, model).spec.model
+    assert tuple(loaded.named("rate", "shape")) == shape

@@ -100,6 +100,10 @@ def test_two_steps_make_one():
     np.testing.assert_allclose(jg.OU().transition(params, t0, t2, 0.7), (end, second + carried))
 
 
+def roles(model):
+    return [model.named("rate", "shape"), model.named("noise"), model.named("linear")]
+
+
 def test_a_user_sde_finds_its_linear_and_scale_parameters():
     model = jg.LinearSDE(
         a=lambda t, p: -p["k"],
@@ -107,7 +111,7 @@ def test_a_user_sde_finds_its_linear_and_scale_parameters():
         g=lambda t, p: jnp.exp(p["s"] - p["fade"] * t),
         parameters={"k": 10, "level": 0, "height": 1, "phase": 0, "s": 1, "fade": 0},
     )
-    assert model.roles()[:3] == (("k", "phase", "fade"), "s", ("level", "height"))
+    assert roles(model) == [["k", "phase", "fade"], ["s"], ["level", "height"]]
     assert model.random == ("level",)
 
 
@@ -118,6 +122,6 @@ def test_a_product_of_two_parameters_is_linear_in_one():
         lambda t, p: p["g"],
         {"u": 1, "v": 1, "g": 1},
     )
-    assert model.roles()[:3] == (("v", "g"), None, ("u",))
+    assert roles(model) == [["v", "g"], [], ["u"]]
     mean, variance = model.transition({"u": 2, "v": 3, "g": 2}, 0, 50, 0)
     assert (mean, variance) == pytest.approx((6, 2))

@@ -22,6 +22,7 @@ FORMULAS = json.loads((REFERENCE / "formulas_format_1.json").read_text(), object
 def test_a_formula_gives_the_columns_that_it_gave(case):
     population = {
         "encodings": {"fixed": case["encoding"]},
+        "model": {},
         "age_range": [0, 2],
         "age_unit": "years",
     }

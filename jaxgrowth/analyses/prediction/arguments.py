@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxgrowth.errors import JaxgrowthError
-from jaxgrowth.inference.estimate import Estimate
+from jaxgrowth.inference.results.estimate import Estimate
 from jaxgrowth.models.specification import Population
 
 MAX_AGES = 3000

@@ -11,10 +11,9 @@ from jaxgrowth.analyses.prediction.arguments import checked_numbers, checked_spa
 from jaxgrowth.analyses.prediction.history import too_early
 from jaxgrowth.analyses.prediction.schedule import held_ages, regular_visits, trait_columns
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
-from jaxgrowth.engine.pairs import pair_moments
-from jaxgrowth.engine.runtime import computing
+from jaxgrowth.engine.prediction.moments import pair_moments
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, unknown
-from jaxgrowth.inference.estimate import Estimate
+from jaxgrowth.inference.results.estimate import Estimate
 from jaxgrowth.models.specification import Specification
 
 DEFAULT_AGES = 13
@@ -162,16 +161,13 @@ def _pairs(
         codes = cases.groupby(list(cases), observed=True).ngroup().to_numpy()
         cases = cases.iloc[np.unique(codes, return_index=True)[1]]
         early, late = cases[["~early", "~late"]].to_numpy().T
-        lags, total = (late - early) / spacing if counted else np.ones(len(cases)), 0.0
-        ages, held = _steps(spec, early, late, spacing)
+        (ages, held), total = _steps(spec, early, late, spacing), 0.0
         for traits, share in patterns:
             covariates, visits = _encode(spec, cases.assign(**traits), age, ages, held)
+            visits[:, 0] = ages / spacing if counted else spec.model_time(ages)
             for each in populations:
                 slots = each.coefficients(len(covariates)) @ covariates
-                with computing(fit.device):
-                    found = pair_moments(
-                        spec.layout, spec.model.rate_sign, each.factor, slots, visits, lags
-                    )
+                found = pair_moments(spec.counting_layout, slots, visits, fit.device)
                 total += share / len(populations) * found
         moments[:, complete] = np.asarray(total)[:, codes]
     mean, sd = moments[:2], np.sqrt(moments[2:4] - moments[:2] ** 2)
@@ -251,6 +247,4 @@ def _encode(
     frame = cases.iloc[np.arange(count).repeat(rows)].assign(**{age: held.T.ravel()})
     children = Cohort(frame, rows * np.arange(count + 1), (), age, spec.age_unit, spec.outcome)
     encoded = spec.model.encode(children, spec.encodings)
-    visits = np.reshape(encoded.features, (-1, count, rows)).transpose(2, 0, 1)
-    visits[:, 0] = spec.model_time(ages)
-    return encoded.covariates, visits
+    return encoded.covariates, np.reshape(encoded.features, (-1, count, rows)).transpose(2, 0, 1)

@@ -14,10 +14,10 @@ from jaxgrowth.analyses.prediction.history import bind_history
 from jaxgrowth.analyses.prediction.schedule import latest_visits, plan, varying_columns
 from jaxgrowth.analyses.prediction.uncertainty import estimation_error
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.engine.forecasting import Request
+from jaxgrowth.engine.prediction.forecasting import Request
 from jaxgrowth.errors import DataError, JaxgrowthError, ModelError
-from jaxgrowth.inference.fitting import fit
-from jaxgrowth.inference.result import normal_quantile
+from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.maximum_likelihood.fitting import fit
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.specification import usable
 from jaxgrowth.progress import report
@@ -71,7 +71,7 @@ def cross_validate(
         raise DataError(f"Expected a Cohort from read_cohort, but got {type(cohort).__name__}.")
     given = cohort.n_visits
     for model in named.values():
-        cohort = usable(replace(model, first_visit="model"), cohort)[0]
+        cohort = usable(model.modelled, cohort)[0]
     if folds not in range(2, cohort.n_children + 1):
         raise JaxgrowthError(
             f"folds is a whole number from 2 to {cohort.n_children:,}, the children."

@@ -1,7 +1,6 @@
 """Where a child is heading, given its visits so far."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,11 @@ from jaxgrowth.analyses.prediction.schedule import plan
 from jaxgrowth.analyses.prediction.uncertainty import estimation_error
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.limits import require_rows
-from jaxgrowth.engine.forecasting import Cases, EstimationError, Request, predict
-from jaxgrowth.engine.quadrature import MAX_NODES
+from jaxgrowth.engine.integration.rules import MAX_NODES
+from jaxgrowth.engine.prediction.forecasting import Cases, EstimationError, Request, predict
 from jaxgrowth.errors import DataError, JaxgrowthError
-from jaxgrowth.inference.estimate import Estimate
-from jaxgrowth.inference.result import normal_quantile
+from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.results.estimate import Estimate
 from jaxgrowth.models.specification import Population
 
 DRAWS = 100
@@ -135,10 +134,8 @@ def predict_from(
     device: str,
 ) -> dict[str, np.ndarray]:
     """By name, a value for each forecast that `plan` was given."""
-    model, layout = populations[0].spec.model, populations[0].spec.layout
-    layout = replace(layout, process=model.counting_process() or layout.process)
     matrices = np.array([each.coefficients(len(cases.covariates)) for each in populations])
-    return predict(layout, model.rate_sign, matrices, error, cases, request, device)
+    return predict(populations[0].spec.counting_layout, matrices, error, cases, request, device)
 
 
 def _notes(

@@ -1,19 +1,16 @@
 """Whether a history is of the kind that a model was fitted to, and which visits it can use."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
 from jaxgrowth.analyses.prediction.uncertainty import STEP, coefficient_errors
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.names import key, who_score
-from jaxgrowth.engine.pairs import pair_moments
-from jaxgrowth.engine.runtime import computing
+from jaxgrowth.engine.prediction.moments import pair_moments
 from jaxgrowth.errors import DataError
-from jaxgrowth.inference.estimate import Estimate
-from jaxgrowth.inference.support import Support
-from jaxgrowth.models.specification import Bound, Population, Specification, bind
+from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.support import Support
+from jaxgrowth.models.specification import Bound, Specification, bind
 
 EARLY = 0.05
 """How far before the youngest supported age a visit may be, as a share of the ages' range."""
@@ -60,7 +57,7 @@ def without_other_units(bound: Bound, fit: Estimate, device: str) -> tuple[Bound
     ends = np.array([cohort.first, cohort.last])
     population, width = fit.populations(1)[0], len(bound.covariates)
     centre, values = population.coefficients(width), cohort.values[ends]
-    mean, sd = _expected(bound, population, centre @ bound.covariates, ends, device)
+    mean, sd = _expected(bound, centre @ bound.covariates, ends, device)
     with np.errstate(all="ignore"):
         is_size = mean > 5 * sd  # as a weight or a length is, and a z-score is not
         rescaled = is_size & ~(np.abs(np.log(values / mean)) < np.log(FOREIGN_RATIO))
@@ -74,7 +71,7 @@ def without_other_units(bound: Bound, fit: Estimate, device: str) -> tuple[Bound
             (centre + STEP * move) @ bound.covariates[:, foreign]
             for move in coefficient_errors(fit, width)
         )
-        means = [_expected(bound, population, x, ends[:, foreign], device)[0] for x in moved]
+        means = [_expected(bound, x, ends[:, foreign], device)[0] for x in moved]
         se = np.linalg.norm(np.array(means) - mean[:, foreign], axis=0) / STEP
         clear = np.abs(values - mean)[:, foreign] > 4 * se
         foreign[foreign] = (clear | far[:, foreign]).all(0)
@@ -91,15 +88,10 @@ def without_other_units(bound: Bound, fit: Estimate, device: str) -> tuple[Bound
 
 
 def _expected(
-    bound: Bound, population: Population, slots: np.ndarray, ends: np.ndarray, device: str
+    bound: Bound, slots: np.ndarray, ends: np.ndarray, device: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The population's mean and SD at two visits of each child, for a child of the mean rate."""
-    layout, rows = bound.spec.layout, ends[[0, 0, 1]]
-    kept = np.array(layout.random, int) >= layout.n_shape
-    layout = replace(layout, random=layout.random[len(kept) - kept.sum() :])
-    visits = np.stack([feature[rows] for feature in bound.visits.features], 1)
+    """The population's mean and SD at two visits of each child, at a typical rate and noise."""
+    visits = np.stack([feature[ends[[0, 0, 1]]] for feature in bound.visits.features], 1)
     visits[0, 0] = np.minimum(bound.visits.entry, visits[0, 0])
-    factor, lags = population.factor[np.ix_(kept, kept)], np.ones(ends.shape[1])
-    with computing(device):
-        moments = pair_moments(layout, 0.0, factor, slots, visits, lags)
+    moments = pair_moments(bound.spec.layout, slots, visits, device, typical=True)
     return moments[:2], np.sqrt(moments[2:4] - moments[:2] ** 2)

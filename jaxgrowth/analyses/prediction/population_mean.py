@@ -19,11 +19,12 @@ from jaxgrowth.analyses.prediction.schedule import (
 )
 from jaxgrowth.analyses.prediction.uncertainty import marginal_estimate
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
-from jaxgrowth.engine.means import mean_paths
+from jaxgrowth.engine.prediction.moments import mean_paths
 from jaxgrowth.errors import DataError, ModelError
-from jaxgrowth.inference.estimate import Estimate
-from jaxgrowth.inference.result import Fit, normal_quantile
-from jaxgrowth.inference.support import Support
+from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.fit import Fit
+from jaxgrowth.inference.results.support import Support
 from jaxgrowth.models.specification import Bound, Population, bind
 
 COLUMNS = ("age", "mean", "se", "lower", "upper", "observed", "observed_se", "n", "extrapolated")
@@ -68,7 +69,7 @@ def population_mean(
     if isinstance(fit, Fit):
         centre, root = marginal_estimate(fit, bound)
         vectors = centre + 1e-3 * np.vstack([0 * centre, root, -root])
-    elif fit.spec.model.first_visit == "condition" and fit.spec.layout.given:
+    elif fit.spec.model.first_visit_rule.leaves_entry_open and fit.spec.layout.given:
         raise ModelError("This LMM's draws say little of the mean. Use first_visit='model'.")
     varied = [populations[0]._replace(vector=vector) for vector in vectors]
     curve = _Curve(bound, np.where(far, support.high, grid), support.gap, at or {}, device)
@@ -174,6 +175,6 @@ class _Curve:
             slots = np.hstack(list(matrices @ covariates[:, who[some]]))
             features = np.tile(self._features(who[some]), len(populations))
             given = (slots, features, self.bound.visits.entry, self.device)
-            paths = mean_paths(spec.layout, spec.model.rate_sign, *given)
+            paths = mean_paths(spec.layout, *given)
             total += paths.reshape(*total.shape, -1) @ weights[some]
         return total[self.asked].T

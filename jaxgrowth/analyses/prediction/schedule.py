@@ -15,9 +15,8 @@ import pandas as pd
 from jaxgrowth.analyses.prediction.arguments import MAX_AGES
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.data.limits import require_rows, require_within
-from jaxgrowth.engine.blocks import Visits
-from jaxgrowth.engine.forecasting import Cases
-from jaxgrowth.engine.mixture import spans
+from jaxgrowth.engine.blocks import Visits, spans
+from jaxgrowth.engine.prediction.forecasting import Cases
 from jaxgrowth.models.specification import Bound, Specification
 
 

@@ -13,10 +13,10 @@ from jaxgrowth.analyses.prediction.groups import By, group_children
 from jaxgrowth.analyses.prediction.schedule import latest_visits
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
 from jaxgrowth.data.limits import require_rows
+from jaxgrowth.engine.prediction.streams import TILE, Front, Steps, advance
 from jaxgrowth.engine.runtime import computing
-from jaxgrowth.engine.streams import TILE, Front, Steps, advance
 from jaxgrowth.errors import JaxgrowthError, ModelError
-from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.results.fit import Fit
 
 COLUMNS = ("start_age", "start_z", "fold", "age", "z", "extrapolated")
 FOLDS = 10
@@ -181,9 +181,7 @@ def _follow(
             inputs = np.stack([x[held] for x in features[1:]], 1)
         given: Any = (times[some[:, None] + [0, 1]], inputs, order.reshape(STEPS, TILE, -1, FOLDS))
         for k, front in enumerate(fronts):
-            fronts[k], points = advance(
-                spec.layout, *own, front, Steps._make([*given, sets[some, k]])
-            )
+            fronts[k], points = advance(spec.layout, *own, front, Steps(*given, sets[some, k]))
             reached.append(points)
     moved = np.concatenate(
         [np.concatenate(reached[k :: len(fronts)]) for k in range(len(fronts))], 2

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from jaxgrowth.engine.estimation import EstimationError
-from jaxgrowth.engine.marginal import Effort
-from jaxgrowth.inference.estimate import Estimate
-from jaxgrowth.inference.objective import Objective
-from jaxgrowth.inference.result import Fit
+from jaxgrowth.engine.integration.rules import Effort
+from jaxgrowth.engine.prediction.estimation import EstimationError
+from jaxgrowth.inference.optimise.problem import Problem
+from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.specification import Bound
 
 STEP = 1e-3  # in a parameter's plausible range
@@ -25,7 +25,7 @@ def coefficient_errors(fit: Estimate, n_columns: int) -> np.ndarray:
         return (draws - draws.mean(0)) / np.sqrt(len(draws))
     spec, root = fit.from_entry.spec, _root(fit.vector_covariance)
     parameters, layout = spec.parameters, spec.layout
-    fitted = (parameters.owner != layout.linear.stop) | fit.spec.layout.has_start
+    fitted = ~parameters.with_role("start") | fit.spec.layout.has_start
     moves = np.zeros((len(root), layout.n_slots, n_columns))
     moves[:, parameters.slot_map.slot[fitted], parameters.slot_map.column[fitted]] = root
     return moves
@@ -45,13 +45,14 @@ def marginal_estimate(fit: Fit, bound: Bound) -> tuple[np.ndarray, np.ndarray]:
     What `from_entry` estimated afresh has an error of its own, and also follows the others'.
     """
     population, root = fit.from_entry, _root(fit.vector_covariance)
-    if fit.model.first_visit != "condition":
+    if not fit.model.first_visit_rule.leaves_entry_open:
         return population.vector, root
-    objective, vector = Objective.build(bound, fit.device, population.floor), population.vector
-    parameters, marginal = bound.spec.parameters, objective.marginal
-    own = objective.linear & (objective.of_start | (not bound.spec.layout.has_start))
+    problem, vector = Problem.of(bound, fit.device, population.floor), population.vector
+    parameters, marginal = bound.spec.parameters, problem.marginal
+    of_start = parameters.with_role("start")
+    own = parameters.linear & (of_start | (not bound.spec.layout.has_start))
     sizes = np.sqrt(np.mean(bound.covariates**2, 1))[parameters.slot_map.column]
-    steps = (STEP * objective.guess.scale[parameters.owner] / sizes)[own]
+    steps = (STEP * problem.guess.scale[parameters.owner] / sizes)[own]
     placed = marginal.evaluate(vector, Effort(5, 30, 0.1), None)
     gradient, *moved = (
         marginal.evaluate(vector + step, Effort(5), placed).gradient
@@ -63,7 +64,7 @@ def marginal_estimate(fit: Fit, bound: Bound) -> tuple[np.ndarray, np.ndarray]:
     covariance = np.linalg.inv((square + square.T) / 2)
 
     rows = np.zeros((len(root) + len(steps), len(vector)))
-    rows[: len(root), ~objective.of_start] = root
+    rows[: len(root), ~of_start] = root
     rows[:, own] = -rows[:, ~own] @ information[:, ~own].T @ covariance
     rows[len(root) :, own] = _root(covariance)
     return vector, rows

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgrowth.engine.blocks import Visits
-from jaxgrowth.engine.walk import enter, walk
+from jaxgrowth.engine.state_space.simulation import first_values, paths
 from jaxgrowth.errors import ModelError
 from jaxgrowth.models.specification import Population
 
@@ -32,7 +32,7 @@ class _Children:
     def __init__(
         self, population: Population, covariates: np.ndarray, visits: Visits, device: str
     ) -> None:
-        self.spec, self.layout = population.spec, population.spec.layout
+        self.layout = population.spec.layout
         self.visits, self.device = visits, device
         self.means = population.child_means(covariates)
         loadings = np.zeros((self.layout.n_parameters, len(self.layout.random)))
@@ -42,7 +42,7 @@ class _Children:
             raise ModelError("sigma2 must be positive for every value of the covariates.")
 
     def _reverts(self, parameters: np.ndarray) -> np.ndarray:
-        return self.spec.model.rate_sign * parameters[0] > 0
+        return self.layout.rate_sign * parameters[0] > 0
 
     def draw_nonlinear(self, rng: np.random.Generator) -> np.ndarray:
         """Parameters with the nonlinear effects added.
@@ -61,22 +61,15 @@ class _Children:
             waiting = waiting[negative | (must_revert[waiting] & ~self._reverts(drawn))]
         return parameters
 
-    def scale(self, parameters: np.ndarray) -> np.ndarray:
-        noise = parameters[self.layout.noise]
-        return np.exp(noise) if self.layout.log_noise else np.sqrt(noise)
-
     def error_sd(self, parameters: Any) -> np.ndarray:
         return np.zeros(parameters.shape[1]) + self.layout.measurement_sd(parameters)
 
     def first_visit(self, parameters: np.ndarray) -> _FirstVisit:
-        entry = enter(self.layout, parameters, self.visits, self.device)
-        slopes = np.zeros_like(parameters)
-        slopes[list(self.layout.linear)] = entry.columns
-        if self.layout.has_start:
-            slopes[-1] = entry.decay
-        noise = self.scale(parameters) * np.sqrt(entry.variance)
-        loadings = np.vstack([_apply(self.linear.T, slopes), noise, self.error_sd(parameters)])
-        return _FirstVisit(entry.offset + np.sum(slopes * parameters, axis=0), loadings)
+        variance, mean, *slopes = first_values(self.layout, parameters, self.visits, self.device)
+        effects = _apply(
+            self.linear[self.layout.linear.start :].T, np.reshape(slopes, (-1, len(mean)))
+        )
+        return _FirstVisit(mean, np.vstack([effects, np.sqrt(variance), self.error_sd(parameters)]))
 
     def draw_nonlinear_given(self, first: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """By importance resampling: the candidate with the greatest Gumbel-perturbed weight."""
@@ -119,7 +112,7 @@ def draw_outcomes(
     """
     children = _Children(population, covariates, visits, device)
     layout, starts = children.layout, visits.offsets[:-1]
-    related = layout.first_visit != "constant"
+    related = layout.first_row == 1
     if related and first is not None:
         parameters = children.draw_nonlinear_given(first, rng)
     else:
@@ -134,10 +127,12 @@ def draw_outcomes(
     parameters = parameters + _apply(children.linear, normals[:-2])
 
     error_sd = children.error_sd(parameters)
-    innovations = rng.standard_normal(len(visits.values))
-    innovations[starts] = first - error_sd * normals[-1]
-    scale = children.scale(parameters)
-    values = walk(layout, parameters, scale, visits._replace(values=innovations), device)
+    shocks, values = (
+        rng.standard_normal((layout.n_states, len(visits.values))),
+        np.zeros(len(visits.values)),
+    )
+    values[starts] = first - error_sd * normals[-1]
+    values = paths(layout, parameters, visits._replace(values=values), shocks, device)
     if layout.measured:
         values += np.repeat(error_sd, np.diff(visits.offsets)) * rng.standard_normal(len(values))
     values[starts] = first

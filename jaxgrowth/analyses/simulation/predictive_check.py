@@ -11,9 +11,9 @@ from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.data.limits import MAX_LEVELS, require_within
 from jaxgrowth.engine.runtime import n_cores, spread
 from jaxgrowth.errors import DataError, JaxgrowthError, require_count
-from jaxgrowth.inference.estimate import Estimate
-from jaxgrowth.inference.result import normal_quantile
-from jaxgrowth.inference.summary import Summary
+from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.progress import report
 
 RATES = ("prevalence", "incidence")

@@ -15,11 +15,11 @@ from jaxgrowth.analyses.simulation.outcomes import draw_outcomes
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count
-from jaxgrowth.inference.estimate import Estimate
-from jaxgrowth.inference.likelihood import resolve
+from jaxgrowth.inference.maximum_likelihood.likelihood import resolve
+from jaxgrowth.inference.results.estimate import Estimate
 from jaxgrowth.models.base import Encoded, Model
-from jaxgrowth.models.first_visit import entry_day, is_of_start
-from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.models.first_visit import RULES, entry_day, is_of_start
+from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Population, Specification, usable
 
 POSTERIOR_DRAWS = 1000
@@ -113,14 +113,14 @@ class Simulator:
             # Its start is then the reference population's. For children who are all measured
             # exactly at entry, that is just their first value.
             at_entry = design.enrols_at_one_age and not model.measurement_error
-            if design.sets_first_values or at_entry or model.first_visit == "condition":
+            if design.sets_first_values or at_entry or model.first_visit_rule.leaves_entry_open:
                 model = replace(model, first_visit="condition")
                 if not design.sets_first_values:
                     design = replace(design, start=REFERENCE_START)
         if design.template and design.first_visits:
             model = model.suited_to(design.template)[0]
-        elif model.first_visit == "auto":
-            model = replace(model, first_visit="model")
+        elif model.first_visit_rule == RULES["model"]:
+            model = model.modelled
         return cls(model, design, params, (), device)
 
     @property
@@ -133,7 +133,7 @@ class Simulator:
     @cached_property
     def _every_visit(self) -> Model:
         """The model in a form that sets no visit aside for being a child's first."""
-        return replace(self.model, first_visit="model")
+        return self.model.modelled
 
     def draw(self, seed: int, replicate: int) -> Draw:
         """One cohort. Replicates of one seed are independent."""
@@ -178,7 +178,7 @@ class Simulator:
 
         Copied values already suit an estimate, but for what was changed or is drawn afresh.
         """
-        if self.model.lacks_start(self.params) and self.model.first_visit == "condition":
+        if self.model.lacks_start(self.params) and self.model.first_visit_rule.leaves_entry_open:
             return []  # the model says nothing of first visits
         if not (self.populations and self.design.first_visits):
             return self._columns

@@ -13,8 +13,8 @@ from jaxgrowth.analyses.studies.own_model import OwnModel
 from jaxgrowth.analyses.studies.performance import failure_remarks
 from jaxgrowth.analyses.studies.study import Simulated, study
 from jaxgrowth.errors import JaxgrowthError, require_count
-from jaxgrowth.inference.result import Fit
-from jaxgrowth.inference.summary import Summary
+from jaxgrowth.inference.results.fit import Fit
+from jaxgrowth.inference.results.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)

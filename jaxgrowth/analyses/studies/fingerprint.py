@@ -34,7 +34,7 @@ def _plain(value: Any) -> Any:
         names = [*value.visits.columns, value.id, value.age, value.age_unit, value.outcome]
         return [hashlib.sha256(rows.tobytes()).hexdigest(), _plain(names)]
     if dataclasses.is_dataclass(value) and not callable(value):
-        fields = dataclasses.fields(value)
+        fields = (field for field in dataclasses.fields(value) if field.init)
         return {type(value).__name__: {f.name: _plain(getattr(value, f.name)) for f in fields}}
     if isinstance(value, Mapping | list | tuple):
         return [_plain(item) for item in (value.items() if isinstance(value, Mapping) else value)]

@@ -17,9 +17,10 @@ from jaxgrowth.analyses.velocity.visits import select
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.runtime import spread
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_choice, unknown
-from jaxgrowth.inference.batch import fit_many
-from jaxgrowth.inference.fitting import check_options
-from jaxgrowth.inference.result import Fit, normal_quantile
+from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.maximum_likelihood.fitting import fit_many
+from jaxgrowth.inference.maximum_likelihood.identifiability import check_options
+from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.formulas import encode, variables
 from jaxgrowth.models.specification import Specification

@@ -7,8 +7,8 @@ from jaxgrowth.analyses.simulation.simulator import Draw
 from jaxgrowth.analyses.studies.fingerprint import fingerprint
 from jaxgrowth.analyses.studies.methods import Method
 from jaxgrowth.errors import JaxgrowthError
-from jaxgrowth.inference.identifiability import check_design
-from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.maximum_likelihood.identifiability import check_design
+from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.first_visit import ENTRY_DAYS, is_of_start
 from jaxgrowth.models.specification import Specification, bind

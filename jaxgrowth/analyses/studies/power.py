@@ -23,9 +23,9 @@ from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.limits import MAX_ROWS
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count, unknown
 from jaxgrowth.files import PathLike
-from jaxgrowth.inference.estimate import Estimate
-from jaxgrowth.inference.result import normal_quantile
-from jaxgrowth.inference.summary import Summary
+from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.models.base import Model
 
 CURVE = ["visits", "effect"]

@@ -17,11 +17,11 @@ from jaxgrowth.analyses.studies.checkpoint import Checkpoint
 from jaxgrowth.analyses.studies.fingerprint import fingerprint
 from jaxgrowth.analyses.studies.job import Job, Replicates, tabulate
 from jaxgrowth.data.limits import require_within
-from jaxgrowth.engine import together
+from jaxgrowth.engine.likelihood.marginal import SIDE_BY_SIDE
 from jaxgrowth.engine.runtime import n_cores
 from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.files import PathLike
-from jaxgrowth.inference.result import normal_quantile
+from jaxgrowth.inference.intervals.limits import normal_quantile
 
 MAX_ANALYSES = 10_000_000
 _BATCH_VISITS = 2_000_000
@@ -174,8 +174,8 @@ class Runner:
         return self._here(jobs, batches) if self.client is None else self._away(jobs, batches)
 
     def _default_batch(self, job: Job) -> int:
-        wanted = _LEAST_BATCH if self.client else max(_LEAST_BATCH, 4 * n_cores())
-        wanted = together.MEMBERS if job.simulator.device == "gpu" else wanted
+        wanted = _LEAST_BATCH if self.client else _LEAST_BATCH * (n_cores() + 1)
+        wanted = SIDE_BY_SIDE if job.simulator.device == "gpu" else wanted
         return max(min(wanted, _BATCH_VISITS // job.simulator.design.planned_visits), 1)
 
     def _here(self, jobs: Mapping[str, Job], batches: list) -> Generator:

@@ -19,8 +19,8 @@ from jaxgrowth.analyses.velocity import METRICS
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice
 from jaxgrowth.files import PathLike
-from jaxgrowth.inference.estimate import Estimate
-from jaxgrowth.inference.summary import Summary
+from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.models.base import Model
 
 

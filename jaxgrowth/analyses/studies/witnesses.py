@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgrowth.analyses.studies.job import Outcome, Replicates
 from jaxgrowth.analyses.studies.methods import COLUMNS
-from jaxgrowth.inference.result import normal_quantile
+from jaxgrowth.inference.intervals.limits import normal_quantile
 
 _COARSE_WITNESSES = 100
 # Another device moves an estimate by less than this share of its standard error.

@@ -9,7 +9,7 @@ from jaxgrowth.analyses.velocity.lines import Slopes
 from jaxgrowth.analyses.velocity.visits import Series
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import ModelError
-from jaxgrowth.inference.fitting import fit
+from jaxgrowth.inference.maximum_likelihood.fitting import fit
 from jaxgrowth.models.lmm import LMM
 
 NUDGE = 1e-6  # in residual SDs

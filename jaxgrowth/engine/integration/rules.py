@@ -8,6 +8,8 @@ import numpy as np
 from equinox import Module
 from jax import Array
 
+from jaxgrowth.engine.layout import Layout
+
 LAPLACE = 0
 MAX_NODES = 64
 MOST_LEADING = 14
@@ -15,6 +17,7 @@ MOST_LEADING = 14
 whose posterior can be a narrow peak beside a plateau."""
 STENCIL = 0.05 * np.arange(-2.0, 3.0)
 """Where Laplace's approximation takes its derivatives, in posterior SDs from the mode."""
+MOST_WORK = 2e7  # visits and children, each times its nodes: about a second
 _ROOM = 256
 
 
@@ -65,3 +68,21 @@ def make_rule(effort: Effort, device: Any = None) -> Rule:
     parts: list[Any] = [*joined, *np.int32([*sizes, effort.rounds]), np.float64(effort.tolerance)]  # type: ignore[misc,arg-type]
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
         return jax.device_put(Rule(*parts), device) if device else Rule(*parts)
+
+
+def ladder(layout: Layout, integration: str = "quadrature", counts: Any = None) -> list[Effort]:
+    """Ever finer rules. A small cohort, whose children have `counts` visits, can afford more."""
+    dimensions = layout.n_nonlinear
+    if dimensions == 0:
+        return [Effort(1)] * 2
+    if integration == "laplace":
+        return [Effort(LAPLACE, 30, 1e-3), Effort(LAPLACE, 30, 1e-12)]
+
+    def work(nodes: int) -> int:
+        passes = nodes * min(nodes, MOST_LEADING) ** (layout.n_swept - 1) if layout.n_swept else 1
+        return passes * (counts.sum() + nodes ** (dimensions - layout.n_swept) * len(counts))
+
+    sizes = {1: [6, 9, 14, 22, 36, 60], 2: [6, 9, 14, 22], 3: [5, 7, 10]}.get(dimensions, [4, 5, 7])
+    if counts is not None:
+        sizes += [n for n in (14, 22, 48, 100, 200) if n > 1.4 * sizes[-1] and work(n) < MOST_WORK]
+    return [Effort(3, 5, 0.8), *(Effort(size, 4, 0.3) for size in sizes)]

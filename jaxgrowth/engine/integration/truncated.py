@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.integration.rules import MAX_NODES, Effort, Rule, make_rule
+from jaxgrowth.engine.layout import Layout
 
 _SPACING = 0.125
 _CENTRES = np.arange(-8, 16 + _SPACING, _SPACING)  # of the normal density, in SDs from the cut
@@ -48,9 +48,7 @@ def _table(size: int) -> tuple[np.ndarray, np.ndarray]:
     return distance, np.log(mass.sum(0) / squares) + (distance - _CENTRES) ** 2 / 2
 
 
-def rate_rule(
-    layout: Layout, slots: np.ndarray, placement: np.ndarray, size: int
-) -> Rule:
+def rate_rule(layout: Layout, slots: np.ndarray, placement: np.ndarray, size: int) -> Rule:
     """Each child's own rule `[node, child]` for the first effect, in its placement's units.
 
     Where every child reverts, or the rate's mean is not positive, this is Gauss-Hermite.

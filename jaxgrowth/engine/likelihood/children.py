@@ -103,7 +103,9 @@ def _integrate(
 
 
 @kernel
-def quadrature(layout: Layout, slots: Array, block: Block, rule: Rule, placement: Array) -> Integral:
+def quadrature(
+    layout: Layout, slots: Array, block: Block, rule: Rule, placement: Array
+) -> Integral:
     """By adaptive Gauss-Hermite quadrature, from nodes that start at `placement`."""
     return _integrate(_by_quadrature, layout, slots, block, rule, placement)
 

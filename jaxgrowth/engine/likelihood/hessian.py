@@ -16,7 +16,6 @@ from jaxgrowth.engine.likelihood.marginal import (
     add_up,
     integrate,
 )
-from jaxgrowth.engine.runtime import spread
 
 
 def _information(covariates: Any, live: Any, slot: Any, column: Any, score: Any) -> Any:
@@ -24,7 +23,7 @@ def _information(covariates: Any, live: Any, slot: Any, column: Any, score: Any)
 
 
 def _second_derivatives(
-    covariates: Any, live: Any, slot: Any, column: Any, inverse: Any, base: Any, scores: list
+    covariates: Any, live: Any, slot: Any, column: Any, inverse: Any, base: Any, *scores: Any
 ) -> Any:
     """`inverse`, `[step, slot]`, turns the scores' changes over the steps into derivatives."""
     right = covariates[column]
@@ -39,7 +38,7 @@ def _requests(marginal: Marginal, at: Evaluation, stiffness: np.ndarray) -> list
     """The steps are even in the information that a typical child holds on the slots, which keeps
     nearly collinear ones accurate. `stiffness` adds to that, for slots on which it has none."""
     free, pairs = np.unique(marginal.slot_map.slot), list(zip(marginal.parts, at.integrals))
-    parts = spread(lambda pair: marginal.reduce(_information, pair[0], pair[1].score), pairs)
+    parts = [marginal.reduce(_information, part, x.score) for part, x in pairs]
     information = np.sum(parts, axis=0)[np.ix_(free, free)] / marginal.n_children
     information += np.diag(stiffness[free] + 1e-10 * np.diag(information))
     is_laplace = at.effort.nodes == LAPLACE
@@ -51,9 +50,11 @@ def _requests(marginal: Marginal, at: Evaluation, stiffness: np.ndarray) -> list
 
     def finish(base: Integral, marginal: Marginal, part: Part, found: list[Integral]) -> Any:
         scores = [integral.score for integral in found]
-        return marginal.reduce(_second_derivatives, part, inverse, base.score, scores)
+        return marginal.reduce(_second_derivatives, part, inverse, base.score, *scores)
 
-    return [Request(marginal, p, list(matrices), effort, x.used, partial(finish, x)) for p, x in pairs]
+    return [
+        Request(marginal, p, list(matrices), effort, x.used, partial(finish, x)) for p, x in pairs
+    ]
 
 
 def hessians(marginals: Sequence[Marginal], at: Sequence[Evaluation], stiffness: Any) -> np.ndarray:

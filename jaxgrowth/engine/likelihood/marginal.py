@@ -6,7 +6,8 @@ them compiles nothing.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -42,17 +43,6 @@ class SlotMap(NamedTuple):
             return jnp.asarray(matrix).at[self.slot, self.column].set(vector)
         matrix[self.slot, self.column] = vector
         return matrix
-
-
-class Evaluation(NamedTuple):
-    vector: np.ndarray
-    effort: Effort
-    loglik: float
-    gradient: np.ndarray
-    outer: np.ndarray
-    """The sum of the outer products of the children's gradients."""
-    integrals: Sequence[Integral]
-    """By block."""
 
 
 class Part(NamedTuple):
@@ -95,11 +85,17 @@ class Marginal:
                 elements = elements[own.any(axis=1)[slot_map.column]]
             self.parts.append(Part(packed, *design, elements))
 
+    @property
+    def device(self) -> str:
+        return str(self.parts[0].packed.device.platform)
+
     def coefficients(self, vector: np.ndarray) -> np.ndarray:
         """`[slot, column]`: the slots are this times the covariates."""
         return self.slot_map.coefficients(self.layout, self.n_columns, vector, self.floor)
 
-    def evaluate(self, vector: np.ndarray, effort: Effort, near: Evaluation | None) -> Evaluation:
+    def evaluate(
+        self, vector: np.ndarray, effort: Effort, near: "Evaluation | None"
+    ) -> "Evaluation":
         return evaluate([self], [vector], [effort], [near])[0]
 
     def reduce(self, function: Callable, part: Part, *arrays: Any) -> Any:
@@ -108,10 +104,27 @@ class Marginal:
         if not self.on_host:
             return jax.device_get(_compiled(function)(*design, *arrays))
         with np.errstate(all="ignore"):
-            return function(*design, *jax.tree.map(np.asarray, arrays))
+            return function(*design, *map(np.asarray, arrays))
 
 
 _compiled = cache(jax.jit)
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    marginal: Marginal
+    vector: np.ndarray
+    effort: Effort
+    loglik: float
+    gradient: np.ndarray
+    integrals: Sequence[Integral]
+    """By block."""
+
+    @cached_property
+    def outer(self) -> np.ndarray:
+        """The sum of the outer products of the children's gradients."""
+        marginal, pairs = self.marginal, zip(self.marginal.parts, self.integrals)
+        return add_up(marginal, [marginal.reduce(_outer, part, x.score) for part, x in pairs])
 
 
 class Request(NamedTuple):
@@ -126,7 +139,9 @@ class Request(NamedTuple):
     finish: Callable[[Marginal, Part, list[Integral]], Any]
 
 
-def integrate_block(layout: Layout, effort: Effort, device: Any, slots: Any, block: Any, nodes: Any) -> Any:
+def integrate_block(
+    layout: Layout, effort: Effort, device: Any, slots: Any, block: Any, nodes: Any
+) -> Any:
     effort = effort if layout.n_nonlinear else Effort(1)
     method = laplace if effort.nodes == LAPLACE else quadrature
     method = from_tables if isinstance(block, Tables) else method
@@ -154,7 +169,9 @@ def _answer(group: Sequence[Request]) -> list[Any]:
         found = [integrate_block(layout, first.effort, device, own, *data) for (own,) in slots]
         return [first.finish(first.marginal, first.part, found)]
     data = jax.device_put(jax.tree.map(_join, *map(inputs, group)), device)
-    found = jax.device_get([integrate_block(layout, first.effort, device, _join(*s), *data) for s in slots])
+    found = jax.device_get(
+        [integrate_block(layout, first.effort, device, _join(*s), *data) for s in slots]
+    )
     split = jax.tree.map(lambda x: np.stack(np.split(x, SIDE_BY_SIDE, -1)), found)
     own = (jax.tree.map(lambda x, k=k: x[k].copy(), split) for k in range(len(group)))
     return [r.finish(r.marginal, r.part, integrals) for r, integrals in zip(group, own)]
@@ -167,7 +184,9 @@ def integrate(requests: Sequence[Sequence[Request]]) -> list[list[Any]]:
         shared = request.marginal.shared
         kinds[(request.effort, len(request.part.packed.block.values)) if shared else k].append(k)
     groups = [
-        same[k : k + SIDE_BY_SIDE] for same in kinds.values() for k in range(0, len(same), SIDE_BY_SIDE)
+        same[k : k + SIDE_BY_SIDE]
+        for same in kinds.values()
+        for k in range(0, len(same), SIDE_BY_SIDE)
     ]
     answers = spread(lambda group: zip(group, _answer([flat[k] for k in group])), groups)
     found = dict(pair for pairs in answers for pair in pairs)
@@ -176,17 +195,20 @@ def integrate(requests: Sequence[Sequence[Request]]) -> list[list[Any]]:
 
 
 def _totals(covariates: Any, live: Any, slot: Any, column: Any, loglik: Any, score: Any) -> tuple:
+    return loglik @ live, (score * live) @ covariates.T
+
+
+def _outer(covariates: Any, live: Any, slot: Any, column: Any, score: Any) -> Any:
     gradients = score[slot] * covariates[column] * live
-    return loglik @ live, gradients.sum(1), gradients @ gradients.T
+    return gradients @ gradients.T
 
 
-def add_up(marginal: Marginal, arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """The sum of each part's vector or matrix over its own elements."""
-    size = len(marginal.slot_map.slot)
-    result = np.zeros((size,) * arrays[0].ndim)
-    with np.errstate(all="ignore"):
-        for part, array in zip(marginal.parts, arrays):
-            result[np.ix_(*[part.elements] * array.ndim) if len(array) < size else ...] += array
+@np.errstate(all="ignore")
+def add_up(marginal: Marginal, matrices: Sequence[np.ndarray]) -> np.ndarray:
+    """The sum of each part's matrix over its own elements."""
+    result = np.zeros((len(marginal.slot_map.slot),) * 2)
+    for part, matrix in zip(marginal.parts, matrices):
+        result[np.ix_(part.elements, part.elements) if len(matrix) < len(result) else ...] += matrix
     return result
 
 
@@ -205,7 +227,8 @@ def evaluate(
         requests.append([Request(marginal, part, [matrix], effort, x, finish) for part, x in pairs])
     results = []
     for marginal, vector, effort, found in zip(marginals, vectors, efforts, integrate(requests)):
-        integrals, logliks, gradients, outers = zip(*found)
-        sums = add_up(marginal, gradients), add_up(marginal, outers)
-        results.append(Evaluation(vector, effort, sum(map(float, logliks)), *sums, integrals))
+        integrals, logliks, slopes = zip(*found)
+        with np.errstate(all="ignore"):
+            loglik, gradient = float(sum(logliks)), np.sum(slopes, axis=0)[marginal.slot_map]
+        results.append(Evaluation(marginal, vector, effort, loglik, gradient, integrals))
     return results

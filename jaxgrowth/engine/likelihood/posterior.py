@@ -91,7 +91,9 @@ def draw_nonlinear(
         return jax.tree.map(lambda a, b: jnp.where(taken, a, b), new, current), None
 
     square = jnp.zeros((len(layout.random), len(layout.random), len(zero)))
-    return lax.scan(propose, (zero - jnp.inf, square[0] * jnp.nan, square), (z, log_densities))[0][1:]
+    return lax.scan(propose, (zero - jnp.inf, square[0] * jnp.nan, square), (z, log_densities))[0][
+        1:
+    ]
 
 
 @kernel
@@ -100,4 +102,6 @@ def one_step(layout: Layout, parameters: Array, start_variance: Array, block: Bl
     system = replace(System.of(layout, parameters), start_variance=start_variance)
     found = filter_visits(system, block).prediction
     unpredicted = [(0, 0), (layout.first_row - 1, 0), (0, 0)]
-    return jnp.pad(jnp.stack([found.mean[:, 0], found.variance]), unpredicted, constant_values=jnp.nan)
+    return jnp.pad(
+        jnp.stack([found.mean[:, 0], found.variance]), unpredicted, constant_values=jnp.nan
+    )

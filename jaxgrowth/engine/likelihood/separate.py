@@ -5,6 +5,7 @@ one, for an OU process, and none for a regression.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,16 +23,16 @@ from jaxgrowth.engine.state_space.gram import Gram, Pass, collapse
 class Profile(Module):
     """Children are on the last axis."""
 
-    loglik: Array
-    gradient: Array
+    loglik: Any
+    gradient: Any
     """In the shape parameters."""
-    estimates: Array
+    estimates: Any
     """Shape, log sigma, linear."""
-    variances: Array
+    variances: Any
     """Of the estimates, with the shape held fixed."""
-    unexplained: Array
+    unexplained: Any
     """The residual sum of squares, as a share of the whole."""
-    inflation: Array
+    inflation: Any
     """The largest variance inflation factor among the linear parameters."""
 
 

@@ -11,9 +11,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxgrowth.engine.blocks import CPU_WIDTH, Visits
-from jaxgrowth.engine.estimation import EstimationError
+from jaxgrowth.engine.integration.refinement import refine
 from jaxgrowth.engine.layout import Layout
-from jaxgrowth.engine.mixture import Mixture, Rung, Table
+from jaxgrowth.engine.prediction.estimation import EstimationError
+from jaxgrowth.engine.prediction.mixture import Mixture, Rung, Table
 from jaxgrowth.engine.runtime import devices_for, n_cores, spread
 
 LADDER = tuple(map(Rung, (3, 6, 9, 12, 17, 26, 40, 64), (1, 3, 5, 6, 8, 11, 16, 24)))
@@ -54,7 +55,6 @@ class Request(NamedTuple):
 
 def predict(
     layout: Layout,
-    side: float,
     matrices: np.ndarray,
     error: EstimationError | None,
     cases: Cases,
@@ -63,7 +63,7 @@ def predict(
 ) -> dict[str, np.ndarray]:
     """By name, a value for each future visit that is asked for: NaN where no two rules agreed.
 
-    `matrices` is `[population, slot, column]`, and `side` is as in `rate_rule`.
+    `matrices` is `[population, slot, column]`.
     """
     offsets = np.concatenate([[0], np.cumsum(cases.future_counts)])
     names = [*COLUMNS, *["p_below_any"] * request.any_below]
@@ -80,7 +80,7 @@ def predict(
         slots = np.einsum("psc,ck->spk", matrices, cases.covariates[:, who])
         live &= cases.asked[rows]
         past, doubt = (cases.history, first, counts), np.zeros(live.shape)
-        mixture = Mixture(layout, side, devices, *past, ahead, live, slots, doubt)
+        mixture = Mixture(layout, devices, *past, ahead, live, slots, doubt)
         if error:
             mixture.add_error(Rung(1, 1), error, cases.covariates[:, who])
         with np.errstate(all="ignore"):
@@ -134,14 +134,14 @@ def _climb(
     targets = ndtri((1 + request.level) / 2) * np.array([-1, 1])[:, None, None]
     rough = mixture.evaluate(ladder[0], np.full((3, *mixture.live.shape), request.threshold))
     last = np.array([rough.mean, rough.sd, rough.below[0], *(rough.mean + targets * rough.sd)])
-    summary, who = last.copy(), np.arange(last.shape[-1])
-    reached, waiting = np.zeros_like(who), mixture.live
-    for k in range(1, len(ladder)):
-        top = k + 1 == len(ladder)
+    summary, waiting = last.copy(), mixture.live.copy()
+
+    def attempt(k: int, who: np.ndarray) -> np.ndarray:
+        top, part = k + 1 == len(ladder), mixture.take(np.isin(np.arange(len(last.T)), who))
         # Below the top, the next rung checks the quantiles, so a longer last step is safe.
         near = 0.02 if top else 0.2
-        found = _summarise(mixture, ladder[k], request.threshold, targets, last[3:], near)
-        moved = np.abs(found - last)
+        found = _summarise(part, ladder[k], request.threshold, targets, last[3:, :, who], near)
+        moved, last[..., who] = np.abs(found - last[..., who]), found
         moved[:2] /= found[1]
         moved[2] *= 2.5  # as the shift in SDs that could cause it
         moved[3:] /= (found[4] - found[3]) / (2 * targets[1])
@@ -149,15 +149,12 @@ def _climb(
         if k == 1:
             tolerance = np.inf if top else -1.0
         # A row that has settled stays, however far the child's other rows must climb.
-        unsettled = ~(moved.max(0) <= tolerance) & waiting
-        summary[..., who] = np.where(waiting, np.where(unsettled, np.nan, found), summary[..., who])
-        reached[who] = k
-        moving = unsettled.any(0)
-        if top or not moving.any():
-            break
-        mixture, who, last = mixture.take(moving), who[moving], found[..., moving]
-        waiting = unsettled[:, moving]
-    return summary, reached
+        summary[..., who] = np.where(waiting[:, who], found, summary[..., who])
+        waiting[:, who] &= ~(moved.max(0) <= tolerance)
+        return ~waiting[:, who].any(0)
+
+    reached = 1 + refine(range(1, len(ladder)), len(last.T), attempt)[0]
+    return np.where(waiting, np.nan, summary), reached
 
 
 def _summarise(

@@ -54,7 +54,7 @@ def carry_forward(system: System, state: State, visits: Array) -> tuple[list[Arr
     """From `state` at the first of `visits`: the later values' mean columns, and their variance."""
 
     def turn(state: State, rows: tuple[Array, Array]) -> tuple[State, tuple[Array, Array]]:
-        state = settle(system.propagate(state, system.step(*settle(rows))))
+        state = settle(system.filled(system.propagate(state, system.step(*settle(rows)))))
         value = system.observe(state, rows[1])
         return state, (value.mean, value.variance)
 
@@ -101,6 +101,12 @@ def distribution(layout: Layout, question: Question, points: Sequence[Array]) ->
         z = [(point - mean) * sharpness for point in points]
         density = settle([jnp.exp(-x * x / 2) * sharpness / math.sqrt(2 * math.pi) for x in z[1:]])
         slope = [-x * height * sharpness for x, height in zip(z[1:], density)]
-        return [mean, mean**2 + normal.variance, *settle(list(map(normal_cdf, z))), *density, *slope]
+        return [
+            mean,
+            mean**2 + normal.variance,
+            *settle(list(map(normal_cdf, z))),
+            *density,
+            *slope,
+        ]
 
     return average(layout, question, measure)

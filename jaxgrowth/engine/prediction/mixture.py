@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxgrowth.engine import outlook
-from jaxgrowth.engine.blocks import Packed, Visits, pack, unpack
-from jaxgrowth.engine.estimation import EstimationError, added_sd
+from jaxgrowth.engine.blocks import Packed, Visits, pack, spans, unpack
+from jaxgrowth.engine.integration.expectation import Nodes, prior_placement
+from jaxgrowth.engine.integration.rules import Effort, make_rule
+from jaxgrowth.engine.integration.truncated import rate_rule
 from jaxgrowth.engine.layout import Layout
-from jaxgrowth.engine.marginal import Effort, device_rule
-from jaxgrowth.engine.quadrature import integrate, prior_placement
+from jaxgrowth.engine.likelihood.children import quadrature
+from jaxgrowth.engine.prediction.crossing import ever_below
+from jaxgrowth.engine.prediction.estimation import EstimationError, added_sd
+from jaxgrowth.engine.prediction.future import Question, distribution
 from jaxgrowth.engine.runtime import spread
-from jaxgrowth.engine.truncated import rate_rule
 
 PLACING = Effort(3, 30, 0.5)
 BATCHES, PATHS = 128, 16
@@ -38,12 +40,6 @@ class Table(NamedTuple):
     slope: np.ndarray
 
 
-def spans(first: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Runs of `counts` positions from each of `first`, end to end, and their offsets."""
-    offsets = np.concatenate([[0], np.cumsum(counts)])
-    return np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], counts), offsets
-
-
 def excerpt(visits: Visits, first: np.ndarray, counts: np.ndarray) -> Visits:
     """Runs of visits, each as a child of its own."""
     rows, offsets = spans(first, counts)
@@ -64,8 +60,6 @@ class Mixture:
     """Each child under each of some equally likely populations takes one lane of a block."""
 
     layout: Layout
-    side: float
-    """See `rate_rule`."""
     devices: Sequence[Any]
     visits: Visits
     first: np.ndarray
@@ -115,17 +109,17 @@ class Mixture:
             prior = jax.device_put(
                 prior_placement(self.layout, len(packed.children)), packed.device
             )
-            rule = device_rule(PLACING, packed.device)
-            return integrate(self.layout, self.slots[lanes], packed.block, rule, prior).better
+            rule = make_rule(PLACING, packed.device)
+            return quadrature(self.layout, self.slots[lanes], packed.block, rule, prior).better
 
         return self._each_block(place)
 
-    def _question(self, rung: Rung, packed: Packed, lanes: tuple) -> outlook.Question:
+    def _question(self, rung: Rung, packed: Packed, lanes: tuple) -> Question:
         slots, placement = self.slots[lanes], self.placement[lanes]
-        own = rate_rule(self.layout, self.side, slots, placement, rung.first)
-        rule = device_rule(Effort(rung.other), packed.device)
+        own = rate_rule(self.layout, slots, placement, rung.first)
+        rule = make_rule(Effort(rung.other), packed.device)
         ahead, doubt = self.ahead.take(lanes[-1], -1), self.doubt.take(lanes[-1], -1)
-        return outlook.Question(slots, packed.block, ahead, placement, own, rule, doubt)  # type: ignore[arg-type]
+        return Question(slots, packed.block, ahead, Nodes(placement, rule, own), doubt)
 
     def add_error(self, rung: Rung, error: EstimationError, covariates: np.ndarray) -> None:
         """Fill in `doubt`, for one population. `covariates` is `[column, child]`."""
@@ -136,8 +130,8 @@ class Mixture:
             slots, points = self.slots[lanes], [question.doubt] * 3
 
             def moments(change: np.ndarray) -> np.ndarray:
-                moved = question._replace(slots=slots + change)
-                mean, square = map(np.asarray, outlook.distribution(self.layout, moved, points)[:2])
+                moved = replace(question, slots=slots + change)
+                mean, square = map(np.asarray, distribution(self.layout, moved, points)[:2])
                 return np.array([mean, np.sqrt(square - mean**2)])
 
             with np.errstate(all="ignore"):
@@ -151,7 +145,7 @@ class Mixture:
 
         def work(packed: Packed, lanes: tuple) -> Any:
             question = self._question(rung, packed, lanes)
-            return outlook.distribution(self.layout, question, list(points.take(lanes[-1], -1)))
+            return distribution(self.layout, question, list(points.take(lanes[-1], -1)))
 
         table = self._each_block(work)
         table = table.mean(-2) if table.shape[-2] > 1 else table[..., 0, :]
@@ -164,6 +158,6 @@ class Mixture:
         def work(packed: Packed, lanes: tuple) -> Any:
             question = self._question(rung, packed, lanes)
             limits = np.where(self.live.take(lanes[-1], -1), threshold, -np.inf)
-            return outlook.ever_below(self.layout, question, limits, uniforms, float(batches))
+            return ever_below(self.layout, question, limits, uniforms, float(batches))
 
         return self._each_block(work).mean(-2)

@@ -26,7 +26,7 @@ _ROWS = 32  # shapes grow fourfold from here
 
 def _advance(system: System, state: State, visits: Array, row: Array) -> tuple[State, Any]:
     step = system.step(*settle((visits[row - 1], visits[row])))
-    return settle(system.propagate(state, step)), step
+    return settle(system.filled(system.propagate(state, step))), step
 
 
 @kernel
@@ -61,7 +61,7 @@ def _pairs(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Arr
 
             def turn(row: Array, carry: tuple) -> tuple:
                 state, step = _advance(system, carry[0], visits, row)
-                return state, apply(step.decay, carry[1])
+                return state, [x + system.linear.zero for x in apply(step.decay, carry[1])]
 
             state, shared = lax.fori_loop(first, first + count // 2, turn, (state, shared))
             visit = visits[first + count // 2 - 1]
@@ -84,19 +84,31 @@ def _pairs(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Arr
 
 
 def _over_prior(
-    moments: Callable, layout: Layout, slots: np.ndarray, visits: np.ndarray, device: str
+    moments: Callable,
+    layout: Layout,
+    slots: np.ndarray,
+    visits: np.ndarray,
+    device: str,
+    typical: bool = False,
 ) -> np.ndarray:
     layout, count, capacity = replace(layout, given=False), len(visits) - 1, _ROWS
     while capacity < count:
         capacity *= 4
+    # A plain pair has so few rows that it can take many more children at a time.
+    capacity, width = (
+        (2, 4 * CPU_WIDTH) if moments is _pairs and count == 2 else (capacity, CPU_WIDTH)
+    )
 
     def one(slots: np.ndarray, visits: np.ndarray) -> Array:
-        prior = prior_placement(layout, CPU_WIDTH)
-        own = rate_rule(layout, slots, prior, RATE_NODES)
+        prior = prior_placement(layout, width)
+        sizes = (1, 1) if typical else (RATE_NODES, OTHER_NODES)
+        own = rate_rule(
+            replace(layout, rate_sign=0.0) if typical else layout, slots, prior, sizes[0]
+        )
         rows = visits[np.minimum(np.arange(capacity + 1), count)]
-        return moments(layout, slots, Nodes(prior, make_rule(Effort(OTHER_NODES)), own), rows, count)
+        return moments(layout, slots, Nodes(prior, make_rule(Effort(sizes[1])), own), rows, count)
 
-    return in_lanes(one, [slots, visits], CPU_WIDTH, device)
+    return in_lanes(one, [slots, visits], width, device)
 
 
 def mean_paths(
@@ -108,10 +120,12 @@ def mean_paths(
     return _over_prior(_means, layout, slots, visits, device)[: len(features)]
 
 
-def pair_moments(layout: Layout, slots: np.ndarray, visits: np.ndarray, device: str) -> np.ndarray:
+def pair_moments(
+    layout: Layout, slots: np.ndarray, visits: np.ndarray, device: str, *, typical: bool = False
+) -> np.ndarray:
     """`[5, case]`: two values' means, their mean squares, and the mean of their product.
 
     `visits` is `[row, feature, case]`: the entry, then as many steps to the earlier age as from it
-    to the later.
+    to the later. With `typical`, the nonlinear effects are zero.
     """
-    return _over_prior(_pairs, layout, slots, visits, device)
+    return _over_prior(_pairs, layout, slots, visits, device, typical)

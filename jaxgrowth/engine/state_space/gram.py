@@ -57,24 +57,27 @@ def run_filter(given: Pass, block: Block) -> tuple[Gram, tuple[Array, State]]:
     # The fixed parameters' columns serve only for the gradient, so they need no derivatives.
     passive = lax.stop_gradient(replace(system, linear=Linear(None, zero, fixed or (0,))))
 
+    is_markov = layout.first_visit == "constant" and not layout.measured  # the state is the value
+
     def turn(row: Array, carry: tuple) -> tuple:
         gram, cross, product, rescaled, states = carry
         live = row <= block.length
         before, now = settle((block.features[row - 1], block.features[row]))
         step, value = system.step(before, now), block.values[row]
-        if layout.first_visit == "constant" and not layout.measured:  # the state is the last value
+        if is_markov:
             states = [each.at_value(block.values[row - 1]) for each in (system, passive)]
         visit = system.visit(states[0], step, now, value, live)
         other = passive.visit(states[1], lax.stop_gradient(step), now, value, live)
         weighted = settle(visit.innovation * visit.precision)[:, None]
         product = product * visit.prediction.variance
         turned = settle((product < 1 / _RESCALE) * 1.0 - (product > _RESCALE))
+        last = jax.tree.map(partial(jnp.where, live), visit.updated, carry[-1][0])
         return (
             gram + weighted * visit.innovation,
             cross + lax.stop_gradient(weighted * other.innovation),
             product * jnp.where(turned > 0, _RESCALE, jnp.where(turned < 0, 1 / _RESCALE, 1.0)),
             rescaled + turned,
-            [jax.tree.map(partial(jnp.where, live), visit.updated, carry[-1][0]), other.updated],
+            carry[-1] if is_markov else [last, other.updated],
         )
 
     def zeros(*leading: int) -> Array:

@@ -27,7 +27,9 @@ def first_values(layout: Layout, parameters: np.ndarray, visits: Visits, device:
     parameter. `parameters` is `[parameter, child]`."""
     visit = np.array([feature[visits.offsets[:-1]] for feature in visits.features])
     entry = np.vstack([np.minimum(visits.entry, visit[0]), visit[1:]])
-    return in_lanes(lambda *own: _first_values(layout, *own), [parameters, entry, visit], _ENTRY_WIDTH, device)
+    return in_lanes(
+        lambda *own: _first_values(layout, *own), [parameters, entry, visit], _ENTRY_WIDTH, device
+    )
 
 
 def _draw(state: State, normals: Array) -> State:
@@ -46,11 +48,13 @@ def _draw(state: State, normals: Array) -> State:
 def _paths(layout: Layout, parameters: Array, block: Block) -> Array:
     """The block's last features are the normals, and its first values are the true ones."""
     system = System.of(layout, parameters)
-    features, normals = jnp.split(block.features, [-layout.n_states], axis=1)
+    features, normals = jnp.split(
+        block.features, [block.features.shape[1] - layout.n_states], axis=1
+    )
     entry = system.at_entry(features[0])
     prior = system.propagate(entry, system.step(features[0], features[1]))
     # Matheron's rule turns a draw into one that is conditional on the first value.
-    drawn, measurement = _draw(prior, normals[1]), system.measure(features[1])
+    drawn, measurement = _draw(system.filled(prior), normals[1]), system.measure(features[1])
     first = observe(State(drawn.mean, prior.covariance), measurement, system.linear, 0.0)
     precision = jnp.where(first.variance > 0, 1 / first.variance, 0)
     point = update(drawn, first, block.values[1] - first.mean, precision).mean
@@ -59,7 +63,12 @@ def _paths(layout: Layout, parameters: Array, block: Block) -> Array:
 
     def visit(row: Array, carry: tuple) -> tuple:
         step = system.step(*settle((features[row - 1], features[row])))
-        state = settle(_draw(system.propagate(State(carry[0], drawn.covariance), step), normals[row]))
+        state = settle(
+            _draw(
+                system.filled(system.propagate(State(carry[0], drawn.covariance), step)),
+                normals[row],
+            )
+        )
         return state.mean, carry[1].at[row].set(system.observe(state, features[row]).mean[0])
 
     return lax.fori_loop(jnp.int32(2), block.longest + 1, visit, (point, block.values))[1]
@@ -74,4 +83,6 @@ def paths(
     """
     devices = devices_for(device, parameters.shape[1])
     blocks = pack(visits._replace(features=[*visits.features, *normals]), devices)
-    return by_visit(lambda p: _paths(layout, parameters[:, p.children], p.block)[1:], blocks, visits)
+    return by_visit(
+        lambda p: _paths(layout, parameters[:, p.children], p.block)[1:], blocks, visits
+    )

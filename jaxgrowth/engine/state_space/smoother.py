@@ -23,7 +23,9 @@ def smooth(visits: Visit) -> State:
         gradient = [entry + h * surprise for entry, h in zip(later.mean, loading)]
         kept = [[(i == j) - loading[i] * shared[j] * precision for j in size] for i in size]
         rest = sandwich(kept, later.covariance)
-        curvature = symmetric(len(size), lambda i, j: rest[i][j] + loading[i] * loading[j] * precision)
+        curvature = symmetric(
+            len(size), lambda i, j: rest[i][j] + loading[i] * loading[j] * precision
+        )
 
         learnt = sandwich(prior.covariance, curvature)
         smoothed = State(

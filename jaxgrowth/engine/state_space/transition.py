@@ -77,7 +77,7 @@ class Linear(Module):
             entries.insert(0, total([dot(slopes, self.values), offset]))
         if all(is_number(entry, 0) for entry in entries):
             return 0.0
-        return jnp.stack([jnp.broadcast_to(x, self.zero.shape) for x in settle(entries)])
+        return settle(jnp.stack([jnp.broadcast_to(x, self.zero.shape) for x in settle(entries)]))
 
 
 class State(Module):

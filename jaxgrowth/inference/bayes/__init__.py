@@ -2,7 +2,7 @@
 
 from jaxgrowth.inference.bayes.likelihood import MarginalLikelihood, marginal_likelihood
 from jaxgrowth.inference.bayes.posterior import Posterior, SamplingWarning
-from jaxgrowth.inference.bayes.predictive import Prior, prior
+from jaxgrowth.inference.bayes.priors.predictive import Prior, prior
 from jaxgrowth.inference.bayes.sampling import sample
 
 __all__ = [

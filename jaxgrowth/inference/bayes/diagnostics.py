@@ -12,8 +12,8 @@ import pandas as pd
 from scipy.special import ndtri
 
 from jaxgrowth.errors import listing
-from jaxgrowth.inference.bayes.nuts import MAX_DEPTH
-from jaxgrowth.inference.bayes.target import TOLERANCE
+from jaxgrowth.inference.bayes.sampler.nuts import MAX_DEPTH
+from jaxgrowth.inference.bayes.sampler.target import TOLERANCE
 
 MAX_DRAWS = 1_000_000
 MAX_R_HAT = 1.01

@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxgrowth.engine.runtime import computing, spread
-from jaxgrowth.inference.bayes.priors import make_priors
-from jaxgrowth.inference.bayes.space import Located, make_space
-from jaxgrowth.inference.bayes.target import Target, approximate
-from jaxgrowth.inference.entry import from_entry
-from jaxgrowth.inference.objective import Objective
-from jaxgrowth.models.parameters import LEAST_FLOOR
-from jaxgrowth.models.sde import SDE
+from jaxgrowth.inference.bayes.priors.coordinates import Located, make_space
+from jaxgrowth.inference.bayes.priors.densities import make_priors
+from jaxgrowth.inference.bayes.sampler.target import Target, approximate
+from jaxgrowth.inference.maximum_likelihood.entry import from_entry
+from jaxgrowth.inference.optimise.problem import Problem
+from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Bound, Population, bind
 
 
@@ -40,16 +39,19 @@ def draws_from_entry(bound: Bound, vectors: np.ndarray, seed: int, device: str) 
     approximation in the sampler's coordinates. First visits do not move the other parameters.
     """
     spec, mean = bound.spec, vectors.mean(axis=0)
-    if spec.layout.has_start or not isinstance(spec.model, SDE):
+    if spec.layout.has_start or spec.model.has_linear_mean:
         centre = from_entry(bound, Population(spec, mean, LEAST_FLOOR), device)
         return centre._replace(vector=vectors + (centre.vector - mean))
 
-    modelled = spec.with_first_visit("model")
+    modelled = spec.modelled
     with computing(device):
-        objective = Objective.build(bind(modelled, bound.cohort), device, LEAST_FLOOR)
-        space, start = make_space(objective, make_priors(objective, None)), objective.of_start
-        first = space.near(objective.origin, objective.parameters)[start]
-        target = _StartTarget(space, objective.marginal, of_start=start, held=mean)
+        problem = Problem.of(bind(modelled, bound.cohort), device, LEAST_FLOOR)
+        space, start = (
+            make_space(problem, make_priors(problem, None)),
+            problem.parameters.with_role("start"),
+        )
+        first = space.near(problem.origin, problem.parameters)[start]
+        target = _StartTarget(space, problem.marginal, of_start=start, held=mean)
         target, normal = approximate(target, [first])
         target = replace(target, effort=target.effort._replace(nodes=5))
 
@@ -65,4 +67,4 @@ def draws_from_entry(bound: Bound, vectors: np.ndarray, seed: int, device: str) 
         z += np.random.default_rng(seed).standard_normal(z.shape)
         extended = np.asarray(target.locate(normal.centre + z @ normal.root.T).vector)
     extended[:, ~start] = vectors
-    return Population(objective.bound.spec, extended, LEAST_FLOOR)
+    return Population(problem.bound.spec, extended, LEAST_FLOOR)

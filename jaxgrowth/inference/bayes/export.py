@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from jaxgrowth.errors import JaxgrowthError
-from jaxgrowth.inference.bayes.posterior import Posterior
 
 MAX_LOGLIKS = 2**28
 _TYPES = {"diverging": bool, "n_steps": int}
 
 
-def to_arviz(posterior: Posterior, log_likelihood: bool) -> Any:
+def to_arviz(posterior: Any, log_likelihood: bool) -> Any:
     """An `InferenceData` under ArviZ 0.x, and a `DataTree` under 1.x."""
     try:
         import arviz

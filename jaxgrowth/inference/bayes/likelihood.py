@@ -2,27 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from equinox import Module
 from jax import Array, lax
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import Block
+from jaxgrowth.engine.integration.rules import MAX_NODES, Effort, Rule, make_rule
 from jaxgrowth.engine.layout import Layout
-from jaxgrowth.engine.marginal import Effort, Evaluation, Marginal, SlotMap
-from jaxgrowth.engine.quadrature import MAX_NODES, Rule, hermite_rule, integrate
+from jaxgrowth.engine.likelihood.children import quadrature
+from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal, SlotMap
 from jaxgrowth.engine.runtime import settle
 from jaxgrowth.errors import JaxgrowthError, ModelError, listing, unknown
-from jaxgrowth.inference.fitting import fit
-from jaxgrowth.inference.objective import make_marginal
-from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.maximum_likelihood.fitting import fit
+from jaxgrowth.inference.optimise.problem import make_marginal
+from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
-from jaxgrowth.models.parameters import LEAST_FLOOR
-from jaxgrowth.models.sde import SDE
+from jaxgrowth.models.parameterisation import LEAST_FLOOR
 
 LANES = 32
 MAX_ROUNDS = 30
@@ -32,7 +32,7 @@ MISFIT = 0.3
 """At which a child's nodes move. A posterior that has shrunk onto one node scores only 1."""
 
 
-class Stack(NamedTuple):
+class Stack(Module):
     """Blocks of one shape, along a leading axis."""
 
     block: Block
@@ -40,7 +40,7 @@ class Stack(NamedTuple):
     placement: Array
 
 
-class Frozen(NamedTuple):
+class Frozen(Module):
     """A cohort whose nodes always start from one place, so its likelihood has no memory."""
 
     stacks: list[Stack]
@@ -73,21 +73,22 @@ def freeze(marginal: Marginal, anchor: Evaluation) -> Frozen:
 def _integrate_all(layout: Layout, slots: Array, stack: Stack, rule: Rule) -> tuple[Array, Array]:
     def one(arguments: tuple) -> tuple[Array, Array]:
         own, block, placement = arguments
-        return integrate.__wrapped__(layout, own, block, rule, placement)[:2]  # type: ignore[attr-defined]
+        found = quadrature.__wrapped__(layout, own, block, rule, placement)  # type: ignore[attr-defined]
+        return found.loglik, found.score
 
     return lax.map(one, (settle(slots), stack.block, stack.placement))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
+@jax.custom_jvp
 def _lane_logliks(layout: Layout, slots: Array, stack: Stack, rule: Rule) -> Array:
     return _integrate_all(layout, slots, stack, rule)[0]
 
 
 @_lane_logliks.defjvp
-def _lane_logliks_jvp(layout: Layout, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+def _lane_logliks_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # Reverse mode cannot enter the kernel's dynamic loops, but the kernel has the gradient.
-    loglik, score = _integrate_all(layout, *primals)
-    return loglik, (score * tangents[0]).sum(1)
+    loglik, score = _integrate_all(*primals)
+    return loglik, (score * tangents[1]).sum(1)
 
 
 def child_logliks(layout: Layout, frozen: Frozen, rule: Rule, vector: Array) -> Array:
@@ -100,15 +101,7 @@ def child_logliks(layout: Layout, frozen: Frozen, rule: Rule, vector: Array) -> 
     return jnp.concatenate([values.ravel() for values in lanes])[frozen.lane]
 
 
-_compiled_logliks = jax.jit(child_logliks, static_argnums=0)
-
-
-def require_exact(model: Model) -> None:
-    if isinstance(model, SDE) and "sigma2" in (model.random or ()):
-        raise ModelError(
-            "A normal effect on sigma2 can make it negative, so there is no exact likelihood and "
-            "no posterior. Put the effect on the default noise, 'log_sigma'."
-        )
+_compiled_logliks = jax.jit(child_logliks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,8 +145,8 @@ class MarginalLikelihood:
         values = jnp.stack([jnp.asarray(params[label], float) for label in self.labels])
         by_element = values[np.argsort(parameters.elements)]
         terms = [
-            term.link.unbound(by_element[k], jnp) if term.link else by_element[k]
-            for k, term in enumerate(parameters.structure.terms)
+            link.unbound(by_element[k], jnp) if link else by_element[k]
+            for k, link in enumerate(parameters.links[: parameters.n_terms])
         ]
         vector = jnp.stack(terms) if terms else jnp.zeros(0)
         if layout.entries:
@@ -185,11 +178,10 @@ def marginal_likelihood(
     The model is fitted once, to place each child's quadrature nodes. They adapt from there at every
     call. `nodes` is their number in each dimension, and by default what that fit needed.
     """
-    require_exact(model)
     if nodes is not None and nodes not in range(3, MAX_NODES + 1):
         raise JaxgrowthError(f"nodes is a whole number from 3 to {MAX_NODES}, not {nodes!r}.")
     fitted = fit(model, cohort, device=device)
     marginal = make_marginal(fitted.data, LEAST_FLOOR, device)
     frozen = freeze(marginal, marginal.evaluate(fitted.vector, PLACING, None))
-    rule = hermite_rule(int(nodes or fitted.nodes), MAX_ROUNDS, MISFIT)
+    rule = make_rule(Effort(int(nodes or fitted.nodes), MAX_ROUNDS, MISFIT))
     return MarginalLikelihood(fitted, frozen, rule)

@@ -10,13 +10,14 @@ import pandas as pd
 
 from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.files import PathLike
-from jaxgrowth.inference.bayes import children, diagnostics
+from jaxgrowth.inference.bayes import child_effects, diagnostics
 from jaxgrowth.inference.bayes.entry import draws_from_entry
-from jaxgrowth.inference.likelihood import population_loglik
-from jaxgrowth.inference.result import normal_quantile
-from jaxgrowth.inference.sample import FromSample
-from jaxgrowth.inference.summary import Summary, half_life_in_words, model_in_words
-from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.inference.bayes.export import to_arviz
+from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.maximum_likelihood.likelihood import population_loglik
+from jaxgrowth.inference.results.base import FromSample
+from jaxgrowth.inference.results.summary import Summary
+from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Population, Specification
 from jaxgrowth.storage.posteriors import save_posterior
 
@@ -150,7 +151,7 @@ class Posterior(FromSample):
         """
         require_count("count", count, 1)
         rows = evenly(np.arange(len(self.pooled)), count)
-        frames = children.draw_effects(self.data, self.pooled[rows], seed, self.device)
+        frames = child_effects.draw_effects(self.data, self.pooled[rows], seed, self.device)
         return pd.concat(list(frames), keys=rows.tolist(), names=["draw"])
 
     @property
@@ -166,18 +167,16 @@ class Posterior(FromSample):
     @cached_property
     def _effects(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         vectors = evenly(self.pooled, EFFECT_DRAWS)
-        return children.effect_moments(self.data, vectors, self.run.seed, self.device)
+        return child_effects.effect_moments(self.data, vectors, self.run.seed, self.device)
 
     @cached_property
     def log_likelihood(self) -> np.ndarray:
         """`[chain, draw, child]`, with each child's own effects integrated out."""
-        values = children.logliks(self.data, self.pooled, self.run.nodes, self.device)
+        values = child_effects.logliks(self.data, self.pooled, self.run.nodes, self.device)
         return values.reshape(*self.vectors.shape[:2], -1)
 
     def to_arviz(self, *, log_likelihood: bool = True) -> Any:
         """For ArviZ. Its `loo` and `compare` then leave out one child at a time."""
-        from jaxgrowth.inference.bayes.export import to_arviz
-
         return to_arviz(self, log_likelihood)
 
     @cached_property
@@ -194,7 +193,7 @@ class Posterior(FromSample):
         The estimate for a level of one or two children would give their values away, so it is
         refused unless `allow_rare_levels`.
         """
-        save_posterior(self, path, allow_rare_levels)
+        save_posterior(self, None if self.failure else self.from_entry, path, allow_rare_levels)
 
     def describe(self, level: float = 0.95) -> Summary:
         """The summary in words and figures: text in a terminal, and a table in a notebook."""
@@ -208,7 +207,6 @@ class Posterior(FromSample):
         )
         method = "NUTS" if run.method == "nuts" else "variational approximation"
         method += f", {run.nodes}-node quadrature" * bool(spec.layout.n_nonlinear)
-        title = f"{self.model.describe()} for {spec.outcome} (posterior by {method}): {status}"
         table = (
             self.summary(level)
             .drop(columns=["median", "mcse", "ess_tail"])
@@ -222,18 +220,12 @@ class Posterior(FromSample):
                 f"{chains} chain{'s' * (chains > 1)} of {draws:,} draws, after {run.warmup:,} of "
                 f"warm-up; {self.divergences:,} diverged."
             )
-        ages = f"{spec.age_range[0]:g} to {spec.age_range[1]:g} {spec.age_unit}"
-        size = f"{self.n_children:,} children, {self.n_visits:,} visits, ages {ages}."
         remarks = [*self.problems, f"{100 * level:g}% central credible intervals."]
         if not self.failure and self.half_life.notna().all():
             shares = [0.5, (1 - level) / 2, (1 + level) / 2]
             days = np.quantile(self.half_life, shares, method="nearest")
-            remarks.append(half_life_in_words(spec, *days))
-        remarks += self.notes
-        remarks += [
-            f"Left out {count:,} rows: {why}." for why, count in self.sample.left_out.items()
-        ]
-        return Summary.of(title, [*model_in_words(spec), size, made], table, remarks)
+            remarks.append(self._half_life_in_words(*days))
+        return self._summary(f"(posterior by {method}): {status}", made, table, remarks)
 
     def __repr__(self) -> str:
         return str(self.describe())

@@ -11,14 +11,13 @@ import numpy as np
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.runtime import choose_device, computing
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count
-from jaxgrowth.inference.bayes import nuts, variational
 from jaxgrowth.inference.bayes.diagnostics import MAX_DRAWS, Run
-from jaxgrowth.inference.bayes.likelihood import require_exact
 from jaxgrowth.inference.bayes.posterior import Posterior, SamplingWarning
-from jaxgrowth.inference.bayes.predictive import scaled_objective
-from jaxgrowth.inference.bayes.priors import conflicts, describe, make_priors
-from jaxgrowth.inference.bayes.space import make_space
-from jaxgrowth.inference.bayes.target import (
+from jaxgrowth.inference.bayes.priors.coordinates import make_space
+from jaxgrowth.inference.bayes.priors.densities import conflicts, describe, make_priors
+from jaxgrowth.inference.bayes.priors.predictive import scaled_problem
+from jaxgrowth.inference.bayes.sampler import nuts, variational
+from jaxgrowth.inference.bayes.sampler.target import (
     TOLERANCE,
     Normal,
     Target,
@@ -26,8 +25,8 @@ from jaxgrowth.inference.bayes.target import (
     extremes,
     refine,
 )
-from jaxgrowth.inference.fitting import fit
-from jaxgrowth.inference.sample import Sample
+from jaxgrowth.inference.maximum_likelihood.fitting import fit
+from jaxgrowth.inference.results.base import Sample
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.specification import check_arguments
 from jaxgrowth.progress import report, spinner
@@ -71,23 +70,20 @@ def sample(
     """
     request = _Request(draws, chains, warmup, target_accept, seed)
     _check(request, method)
-    require_exact(model)
+    check_arguments(model, cohort)
     wants_error = isinstance(priors, Mapping) and "measurement_sd" in priors
     if model.measurement_error == "auto" and wants_error:
         model = replace(model, measurement_error=True)
     rng = np.random.default_rng(seed)
-    check_arguments(model, cohort)
     device = choose_device(device, cohort.n_children)
     with computing(device):
         with spinner(progress):
             fitted = fit(model, cohort, device=device)
-            objective = scaled_objective(fitted.data, device, fitted)
-            beliefs = make_priors(objective, priors)
-            space = make_space(objective, beliefs, fitted)
-            starts = [
-                space.near(v, objective.parameters) for v in (fitted.vector, objective.origin)
-            ]
-            target, normal = approximate(Target(space, objective.marginal), starts)
+            problem = scaled_problem(fitted.data, device, fitted)
+            beliefs = make_priors(problem, priors)
+            space = make_space(problem, beliefs, fitted)
+            starts = [space.near(v, problem.parameters) for v in (fitted.vector, problem.origin)]
+            target, normal = approximate(Target(space, problem.marginal), starts)
             probes = normal.draw(rng, PROBES)
             target = refine(target, probes, TOLERANCE)[0]
             easy = variational.mismatch(target, normal, probes) < 1
@@ -100,14 +96,14 @@ def sample(
 
     notes = list(fitted.data.notes)
     typical = np.median(located.elements, axis=(0, 1))
-    if far := [objective.parameters.label_of(k) for k in conflicts(beliefs, typical)]:
+    if far := [problem.parameters.label_of(k) for k in conflicts(beliefs, typical)]:
         notes.append(f"The data put {listing(far)} far out in the default prior. Give your own.")
     posterior = Posterior(
         spec=fitted.spec,
         vectors=np.asarray(located.vector),
         statistics=statistics,
         run=run,
-        priors=describe(beliefs, objective),
+        priors=describe(beliefs, problem),
         notes=tuple(notes),
         sample=Sample.of(fitted.data),
         bound=fitted.data,

@@ -13,14 +13,14 @@ from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import CPU_WIDTH
 from jaxgrowth.engine.runtime import find_devices, n_cores, spread
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_choice, require_count
-from jaxgrowth.inference.comparison import criteria, criteria_table
-from jaxgrowth.inference.contrasts import wald_test
-from jaxgrowth.inference.fitting import fit
-from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.comparison.table import criteria, criteria_table
+from jaxgrowth.inference.intervals.wald_tests import wald_test
+from jaxgrowth.inference.maximum_likelihood.fitting import fit
+from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.search.families import NOISES, Candidate, Family, LMMs, SDEs, quoted
 from jaxgrowth.inference.search.procedure import Procedure, Trial
 from jaxgrowth.inference.search.result import Search
-from jaxgrowth.models.polynomial import PolynomialSDE
+from jaxgrowth.models.sde.polynomial import PolynomialSDE
 from jaxgrowth.models.specification import Bound, bind
 from jaxgrowth.progress import listening, report
 

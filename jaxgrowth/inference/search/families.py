@@ -3,12 +3,13 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
-from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
+from jaxgrowth.models.first_visit import RULES
 from jaxgrowth.models.lmm import LMM
-from jaxgrowth.models.polynomial import PolynomialSDE
+from jaxgrowth.models.sde.polynomial import PolynomialSDE
 
 NOISES = ("constant", "linear", "quadratic")
 """An SDE's noise, as a polynomial in age."""
@@ -99,7 +100,7 @@ class SDEs(Family):
     name, correlated, nonlinear = "sde", False, ("log_sigma", "a1")
 
     def parts(self, degree: int) -> list[Part]:
-        return ["a1", *range(degree + 1), "log_sigma", *["start"] * (self.first_visit == "model")]
+        return ["a1", *range(degree + 1), "log_sigma", *["start"] * RULES[self.first_visit].whole]
 
     def label(self, part: Part) -> str:
         return part if isinstance(part, str) else f"a{part + 2}"
@@ -108,7 +109,7 @@ class SDEs(Family):
         covariates: dict[str, list[str]] = {}
         for part, name in self.terms(candidate):
             covariates.setdefault(self.label(part), []).append(written(name))
-        if covariates and self.first_visit == "model":
+        if covariates and RULES[self.first_visit].whole:
             covariates.setdefault("start", ["1"])  # it would otherwise take every covariate
         return PolynomialSDE(
             candidate.degree,
@@ -122,9 +123,8 @@ class SDEs(Family):
         )
 
     def coefficients(self, fit: Fit, term: Term) -> list[str]:
-        assert isinstance(fit.model, PolynomialSDE)
         label = self.label(term[0])
-        known = fit.spec.encodings[fit.model.covariates[label]]
+        known = fit.spec.encodings[cast(PolynomialSDE, fit.model).covariates[label]]
         return [f"{label}:{c}" for c, reads in zip(known.columns, known.reads) if term[1] in reads]
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice
-from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
 
 _SHOWN = ["family", "degree", "random", "covariance", "errors", "covariates", "n_params"]

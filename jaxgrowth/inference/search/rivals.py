@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from jaxgrowth.errors import ModelError, require_choice
-from jaxgrowth.inference.fitting import fit
-from jaxgrowth.inference.result import Fit
+from jaxgrowth.inference.maximum_likelihood.fitting import fit
+from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.search.families import written
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.default import KINDS, default_degree

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxgrowth as jg
-from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import bind
 from tests.oracles import as_cohort, covariance_of, simulate_ou
 

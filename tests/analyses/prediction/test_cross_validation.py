@@ -7,7 +7,7 @@ import jaxgrowth as jg
 from jaxgrowth.analyses.prediction.forecast import predict_from
 from jaxgrowth.analyses.prediction.schedule import plan
 from jaxgrowth.analyses.prediction.uncertainty import estimation_error
-from jaxgrowth.engine.forecasting import Request
+from jaxgrowth.engine.prediction.forecasting import Request
 from jaxgrowth.models.specification import bind
 from tests.oracles import as_cohort
 from tests.prediction_cases import SPLINE_LMM, cubic_fit, with_arms

@@ -163,7 +163,7 @@ def new_children():
     """A fit's own population, so that only the forecast is on trial, with no visit missed."""
     design = replace(jg.datasets.TWO_SITE_DESIGN, n_children=6000, jitter=0, missed=0, start=None)
     fit = cubic_fit()
-    model = replace(fit.model, first_visit="model")
+    model = fit.model.modelled
     return jg.simulate(model, replace(design, whole_days=False), entry_params(fit), seed=5)
 
 

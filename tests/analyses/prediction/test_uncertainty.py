@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxgrowth as jg
-from jaxgrowth.engine import outlook
+from jaxgrowth.engine.prediction import mixture
 from tests.oracles import as_cohort, simulate_ou
 from tests.prediction_cases import child, cubic_fit
 
@@ -58,8 +58,8 @@ def test_intervals_from_fifteen_children_cover():
 def test_a_large_fit_pays_only_where_its_error_matters(monkeypatch):
     frame = simulate_ou(0, 12000, 3, half_life=2).assign(group=lambda f: f["id"] < 3)
     fit = jg.fit(jg.LMM("t + group", first_visit="model"), as_cohort(frame.astype({"group": int})))
-    calls, kernel = [], outlook.distribution
-    monkeypatch.setattr(outlook, "distribution", lambda *x: calls.append(1) or kernel(*x))
+    calls, kernel = [], mixture.distribution
+    monkeypatch.setattr(mixture, "distribution", lambda *x: calls.append(1) or kernel(*x))
     sd, cost = {}, {}
     for group in (0, 1):
         for plug_in in (True, False):

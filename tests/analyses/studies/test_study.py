@@ -7,7 +7,7 @@ from scipy import stats
 
 import jaxgrowth as jg
 from jaxgrowth import Method, Scenario, VelocityMethod
-from jaxgrowth.inference import batch
+from jaxgrowth.inference.maximum_likelihood import fitting
 
 ARM = "arm[T.treated]"
 
@@ -84,7 +84,9 @@ def test_failures_are_counted_and_never_taken_as_not_significant(trial):
 
 
 def test_a_fit_that_did_not_converge_gives_no_estimates(trial, trial_fit, monkeypatch):
-    monkeypatch.setattr(batch, "fit", lambda *_, **__: replace(trial_fit, failure="it stalled"))
+    monkeypatch.setattr(
+        fitting, "conclude", lambda *_, **__: replace(trial_fit, failure="it stalled")
+    )
     rows = jg.study(trial, replicates=2).replicates
     assert list(rows["failure"]) == ["did not converge: it stalled"] * 2
     assert rows[["estimate", "p"]].isna().all(axis=None)

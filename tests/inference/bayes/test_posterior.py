@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxgrowth as jg
-from jaxgrowth.inference.bayes import children
+from jaxgrowth.inference.bayes import child_effects
 from jaxgrowth.inference.bayes.diagnostics import mixing
 from jaxgrowth.models.specification import bind
 from jaxgrowth.report.page import render
@@ -43,7 +43,7 @@ def test_the_jax_likelihood_refuses_single_precision_and_wrong_labels(likelihood
 def test_effects_drawn_at_fixed_parameters_have_the_moments_of_quadrature(likelihood, ou_truth):
     fit = replace(likelihood.fit, vector=likelihood.fit.spec.parameters.vector(ou_truth))
     count = 1000
-    means, sds = children.effect_moments(fit.data, np.tile(fit.vector, (count, 1)), 0, "auto")
+    means, sds = child_effects.effect_moments(fit.data, np.tile(fit.vector, (count, 1)), 0, "auto")
     errors = (means - fit.random_effects) / fit.random_effects_sd * np.sqrt(count)
     assert errors.abs().max(axis=None) < 4
     np.testing.assert_allclose((sds / fit.random_effects_sd).mean(), 1, atol=0.02)

@@ -7,12 +7,12 @@ from scipy import stats
 
 import jaxgrowth as jg
 from jaxgrowth.inference.bayes import prior
-from jaxgrowth.inference.bayes.priors import make_priors
-from jaxgrowth.inference.bayes.space import Space, make_space
-from jaxgrowth.inference.bayes.support import support
-from jaxgrowth.inference.bayes.target import Normal, Target
-from jaxgrowth.inference.objective import Objective
-from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.inference.bayes.priors.coordinates import Space, make_space
+from jaxgrowth.inference.bayes.priors.densities import make_priors
+from jaxgrowth.inference.bayes.priors.support import support
+from jaxgrowth.inference.bayes.sampler.target import Normal, Target
+from jaxgrowth.inference.optimise.problem import Problem
+from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import bind
 
 
@@ -73,10 +73,10 @@ def test_every_kind_of_parameter_stays_within_its_prior(ou_cohort):
     limits |= {"rho": (0.2, 0.3), "residual_sd": (4, 5), "measurement_sd": (0.5, 0.6)}
     given = {k: shifted(dist.Uniform(), high, low - high) for k, (low, high) in limits.items()}
     model = jg.LMM("t", "t", residual="car1", measurement_error=True)
-    objective = Objective.build(bind(model, ou_cohort), floor=LEAST_FLOOR)
-    parameters = objective.parameters
+    problem = Problem.of(bind(model, ou_cohort), floor=LEAST_FLOOR)
+    parameters = problem.parameters
     with jax.enable_x64(True):
-        space = make_space(objective, make_priors(objective, given))
+        space = make_space(problem, make_priors(problem, given))
         x = np.random.default_rng(0).normal(0, 5, (300, parameters.size))
         located = jax.device_get(jax.jit(jax.vmap(space.locate))(x))
     assert np.isfinite(located.log_prior).all()
@@ -90,11 +90,11 @@ def test_every_kind_of_parameter_stays_within_its_prior(ou_cohort):
 def test_limits_on_correlations_hold_together(ou_cohort):
     """The first two leave the third, which is uniform, only its higher values."""
     given = dict.fromkeys(["cor(start,a1)", "cor(start,a2)"], shifted(dist.Uniform(), 0.8, 0.1))
-    objective = Objective.build(bind(rich_model(), ou_cohort), floor=LEAST_FLOOR)
-    parameters = objective.parameters
+    problem = Problem.of(bind(rich_model(), ou_cohort), floor=LEAST_FLOOR)
+    parameters = problem.parameters
     with jax.enable_x64(True):
-        space = make_space(objective, make_priors(objective, given))
-        target, start = Target(space, objective.marginal), space.near(objective.origin, parameters)
+        space = make_space(problem, make_priors(problem, given))
+        target, start = Target(space, problem.marginal), space.near(problem.origin, parameters)
         assert np.isfinite(target.locate(start).log_prior)
         x = target.draw(Normal(start, np.eye(len(start))), np.random.default_rng(0), 100)
         draws = dict(zip(parameters.labels, parameters.report(target.locate(x).vector, 0.0).T))
@@ -109,9 +109,9 @@ def test_the_density_over_coordinates_is_the_prior_on_the_labels(ou_cohort):
         "cor(a1,a2)": dist.Uniform(0, 1),
         "start": dist.TruncatedNormal(0, 1, high=2),
     }
-    objective = Objective.build(bind(rich_model(), ou_cohort), floor=LEAST_FLOOR)
-    parameters, chart = objective.parameters, objective.chart
-    priors = make_priors(objective, given)
+    problem = Problem.of(bind(rich_model(), ou_cohort), floor=LEAST_FLOOR)
+    parameters, chart = problem.parameters, problem.chart
+    priors = make_priors(problem, given)
     follows = (chart.power * (np.arange(parameters.size) != chart.rate), chart.log_power)
     entries = parameters.structure.layout.entries
     space = Space(priors, chart.scale, *follows, chart.centring, chart.unit, 7.0, entries, 0)
@@ -147,7 +147,8 @@ def test_the_defaults_do_not_depend_on_the_unit_of_time(ou_cohort, make):
 
 def test_the_defaults_follow_the_scale_of_the_outcome(ou_cohort, mixed_ou):
     frame = ou_cohort.to_frame().assign(z=lambda f: 1000 * f["z"])
-    grams = jg.read_cohort(frame, id="id", age="age", age_unit="months", outcome="z")
+    frame = frame.rename(columns={"z": "grams"})
+    grams = jg.read_cohort(frame, id="id", age="age", age_unit="months", outcome="grams")
     small, large = (prior(mixed_ou, cohort, draws=20).draws for cohort in (ou_cohort, grams))
     np.testing.assert_allclose(large["alpha"], small["alpha"])
     np.testing.assert_allclose(large[["beta", "sd(beta)"]], 1000 * small[["beta", "sd(beta)"]])

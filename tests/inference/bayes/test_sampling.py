@@ -9,12 +9,12 @@ import pytest
 from scipy import stats
 
 import jaxgrowth as jg
-from jaxgrowth.engine.marginal import Effort
+from jaxgrowth.engine.integration.rules import Effort
 from jaxgrowth.inference.bayes import SamplingWarning, sampling
 from jaxgrowth.inference.bayes.likelihood import PLACING
-from jaxgrowth.inference.bayes.target import efforts
-from jaxgrowth.inference.objective import make_marginal
-from jaxgrowth.models.parameters import LEAST_FLOOR
+from jaxgrowth.inference.bayes.sampler.target import efforts
+from jaxgrowth.inference.optimise.problem import make_marginal
+from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import bind
 
 VISITS = 4
@@ -208,5 +208,5 @@ def test_nodes_follow_a_posterior_that_shrinks_onto_one_of_them(ou_cohort):
     bound = bind(model, ou_cohort)
     marginal, vector = make_marginal(bound, LEAST_FLOOR, "auto"), bound.spec.parameters.vector
     anchor = marginal.evaluate(vector(params), PLACING, None)
-    found = marginal.evaluate(vector(pinned), efforts(1)[2], anchor).loglik
+    found = marginal.evaluate(vector(pinned), efforts(marginal.layout)[2], anchor).loglik
     assert found == pytest.approx(jg.loglik(model, ou_cohort, pinned), abs=0.1)

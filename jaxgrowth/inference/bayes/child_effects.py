@@ -1,0 +1,101 @@
+"""Each child's log-likelihood and random effects, at each draw of the population's parameters."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.engine.blocks import unpack
+from jaxgrowth.engine.integration.rules import Effort
+from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal
+from jaxgrowth.engine.likelihood.posterior import draw_nonlinear
+from jaxgrowth.engine.runtime import n_cores, spread
+from jaxgrowth.inference.bayes.likelihood import MAX_ROUNDS, MISFIT, PLACING
+from jaxgrowth.inference.optimise.problem import make_marginal
+from jaxgrowth.models.parameterisation import LEAST_FLOOR
+from jaxgrowth.models.specification import Bound, Population
+
+PROPOSALS = 24
+PROPOSAL_FREEDOM = 6  # of a t distribution, whose tails must be the heavier
+
+
+def _anchored(bound: Bound, vectors: np.ndarray, device: str) -> tuple[Marginal, Evaluation]:
+    marginal = make_marginal(bound, LEAST_FLOOR, device)
+    return marginal, marginal.evaluate(np.median(vectors, axis=0), PLACING, None)
+
+
+def logliks(bound: Bound, vectors: np.ndarray, nodes: int, device: str) -> np.ndarray:
+    """`[draw, child]`."""
+    marginal, anchor = _anchored(bound, vectors, device)
+    blocks = [part.packed for part in marginal.parts]
+    # The sampler's rule may be off by a constant, which comparisons between models would feel.
+    effort = Effort(max(nodes, 7), MAX_ROUNDS, MISFIT)
+    result = np.empty((len(vectors), marginal.n_children))
+
+    def fill(k: int) -> None:
+        integrals = marginal.evaluate(vectors[k], effort, anchor).integrals
+        result[k] = unpack(blocks, [integral.loglik for integral in integrals], marginal.n_children)
+
+    spread(fill, range(len(vectors)))
+    return result
+
+
+def _standard_effects(
+    marginal: Marginal, anchor: Evaluation, vector: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """`[effect, child]`: a draw of the standard normals behind the effects."""
+    layout, matrix = marginal.layout, marginal.coefficients(vector)
+    placed = marginal.evaluate(vector, Effort(3, MAX_ROUNDS, MISFIT), anchor)
+    count, results = PROPOSALS if layout.n_nonlinear else 1, []
+    # Drawn by child, not by lane, so that a seed gives the same effects on every device.
+    z = rng.standard_t(PROPOSAL_FREEDOM, (count, layout.n_nonlinear, marginal.n_children))
+    log_density = -(PROPOSAL_FREEDOM + 1) / 2 * np.log1p(z**2 / PROPOSAL_FREEDOM).sum(axis=1)
+    log_densities = np.stack([log_density, -rng.exponential(size=log_density.shape)], axis=1)
+    normals = rng.standard_normal((len(layout.random), marginal.n_children))
+    for part, integral in zip(marginal.parts, placed.integrals):
+        who = part.packed.children
+        arguments = (part.packed.block, integral.better, z[..., who], log_densities[..., who])
+        mean, covariance = jax.device_get(
+            draw_nonlinear(layout, matrix @ part.covariates, *arguments)
+        )
+        # The jitter is for the nonlinear effects, which have no variance left.
+        root = np.linalg.cholesky(covariance.T + 1e-12 * np.eye(len(mean)))
+        results.append(mean + np.einsum("cij,jc->ic", root, normals[:, who]))
+    return unpack([part.packed for part in marginal.parts], results, marginal.n_children)
+
+
+def draw_effects(
+    bound: Bound, vectors: np.ndarray, seed: int, device: str
+) -> Iterator[pd.DataFrame]:
+    """For each vector, the children's deviations, drawn from their conditional posterior."""
+    structure, ids = bound.spec.structure, bound.cohort.ids
+    shown = [structure.layout.random.index(p) for p in structure.shown]
+    if not shown:
+        yield from (pd.DataFrame(index=ids) for _ in vectors)
+        return
+    marginal, anchor = _anchored(bound, vectors, device)
+    names = [structure.names[p] for p in structure.shown]
+
+    def one(k: int) -> pd.DataFrame:
+        standard = _standard_effects(marginal, anchor, vectors[k], np.random.default_rng([seed, k]))
+        deviations = Population(bound.spec, vectors[k], LEAST_FLOOR).factor @ standard
+        return pd.DataFrame(deviations[shown].T, ids, names)
+
+    # A few at a time, so that memory does not grow with their number. The first compiles alone.
+    for batch in np.split(np.arange(len(vectors)), range(1, len(vectors), 4 * n_cores())):
+        yield from spread(one, batch)
+
+
+def effect_moments(
+    bound: Bound, vectors: np.ndarray, seed: int, device: str
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The means and SDs of `draw_effects`."""
+    sums = squares = np.zeros(())
+    for frame in draw_effects(bound, vectors, seed, device):
+        sums, squares = sums + frame.to_numpy(), squares + frame.to_numpy() ** 2
+    mean = sums / len(vectors)
+    sd = np.sqrt(np.maximum(squares - sums * mean, 0) / (len(vectors) - 1))
+    return pd.DataFrame(mean, frame.index, frame.columns), pd.DataFrame(
+        sd, frame.index, frame.columns
+    )

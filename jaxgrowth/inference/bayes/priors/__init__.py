@@ -1,0 +1,1 @@
+"""Prior distributions, and coordinates that respect their limits."""

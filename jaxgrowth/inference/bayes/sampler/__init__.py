@@ -1,0 +1,1 @@
+"""The algorithms that draw from a posterior."""

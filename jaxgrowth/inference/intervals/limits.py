@@ -1,0 +1,34 @@
+"""Wald limits, on scales that keep each parameter within its range."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.models.parameterisation import Parameterisation
+
+
+def normal_quantile(level: float) -> float:
+    """The half-width of a central interval, in SDs."""
+    if not 0 < level < 1:
+        raise JaxgrowthError(f"level is between 0 and 1, as in 0.95, not {level!r}.")
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+@np.errstate(all="ignore")
+def wald_limits(
+    parameters: Parameterisation, vector: np.ndarray, estimate: np.ndarray, se: np.ndarray, z: float
+) -> np.ndarray:
+    """`[lower or upper, label]`, at `z` standard errors."""
+    reach, kinds = np.array([[-z], [z]]) * se, parameters.kinds
+    plain = estimate + reach
+    # Near zero an SD's logarithm has no useful error, and its interval reaches zero.
+    sd = np.where(estimate > se, estimate * np.exp(reach / estimate), np.maximum(plain, 0))
+    correlation = np.tanh(np.arctanh(estimate) + reach / (1 - estimate**2))
+    correlation = np.where(np.abs(estimate) < 0.999, correlation, np.clip(plain, -1, 1))
+    limits = np.select([kinds == "sd", kinds == "cor"], [sd, correlation], plain)
+    for k, element in enumerate(parameters.elements):
+        if link := parameters.links[element]:
+            slope = abs(link.report(vector[element] + 1e-30j, np).imag) * 1e30
+            limits[:, k] = np.sort(link.report(vector[element] + reach[:, k] / slope, np))
+    return limits

@@ -1,0 +1,183 @@
+"""Maximum likelihood: from models and cohorts to Fits."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.blocks import CPU_WIDTH
+from jaxgrowth.engine.runtime import find_devices, n_cores, spread
+from jaxgrowth.errors import JaxgrowthError, ModelError
+from jaxgrowth.inference.maximum_likelihood.conclusion import conclude
+from jaxgrowth.inference.maximum_likelihood.identifiability import (
+    check_design,
+    check_options,
+    check_variances,
+)
+from jaxgrowth.inference.optimise.batches import put, take
+from jaxgrowth.inference.optimise.convergence import approach, converge, make_definite
+from jaxgrowth.inference.optimise.objective import Objective
+from jaxgrowth.inference.optimise.pilot import run_pilot
+from jaxgrowth.inference.optimise.problem import Problem
+from jaxgrowth.inference.optimise.rate_profile import follow_rates
+from jaxgrowth.inference.results.fit import Fit
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.specification import Bound, Specification, bind, check_arguments
+from jaxgrowth.progress import listening, report
+
+MAX_RESTARTS = 3
+NO_ERROR = (
+    "These visits cannot tell measurement error from the child's own changes, so it is left out. "
+    "If there is any, children revert more slowly than this fit says."
+)
+Task = tuple[Model | Specification, Cohort]
+
+
+def fit(
+    model: Model | Specification,
+    cohort: Cohort,
+    *,
+    integration: str = "quadrature",
+    reml: bool = False,
+    device: str = "auto",
+) -> Fit:
+    """Fit `model` to `cohort` by maximum likelihood. No starting values are needed.
+
+    `integration` is "quadrature", which is exact, or "laplace", as in SAS and TMB. `reml` is for
+    an LMM. `device` is "cpu", "gpu", or "auto" for a GPU if there is one and the cohort is large.
+    Look at `converged` before using the result.
+    """
+    report("Preparing the data")
+    (result,) = _fit_batch([(model, cohort)], integration, reml, device)
+    if isinstance(result, JaxgrowthError):
+        raise result
+    return result
+
+
+def fit_many(
+    models: Sequence[Model | Specification],
+    cohorts: Sequence[Cohort],
+    *,
+    integration: str = "quadrature",
+    reml: bool = False,
+    device: str = "auto",
+) -> list[Fit | JaxgrowthError]:
+    """Each cohort's Fit of its own model, or the error that refused it.
+
+    On a CPU each core takes a batch of them. On a GPU small cohorts share each kernel call.
+    A result does not depend on the other cohorts. Each Fit holds its data, so keep batches bounded.
+    """
+    tasks, first = list(zip(models, cohorts, strict=True)), find_devices(device)[0]
+    together = device == "gpu" and all(c.n_children <= 4 * CPU_WIDTH for c in cohorts)
+    size = max(len(tasks) if together else -(-len(tasks) // (n_cores() + 1)), 1)
+    own, shared = ("cpu", first) if together else (device, None)
+
+    def one(start: int) -> list[Fit | JaxgrowthError]:
+        with listening(None):
+            return _fit_batch(tasks[start : start + size], integration, reml, own, shared)
+
+    return [result for batch in spread(one, range(0, len(tasks), size)) for result in batch]
+
+
+def _guarded(function: Callable, argument: Any) -> Any:
+    """The result, or the error that refused it, here or earlier."""
+    try:
+        return argument if isinstance(argument, JaxgrowthError) else function(argument)
+    except JaxgrowthError as error:
+        return error.with_traceback(None)  # whose frames would keep the blocks alive
+
+
+def _fit_batch(
+    tasks: Sequence[Task], integration: str, reml: bool, device: str, shared: Any = None
+) -> list[Any]:
+    def bound_of(task: Task) -> Bound:
+        check_arguments(*task)
+        model, cohort = task
+        check_options(model.model if isinstance(model, Specification) else model, integration, reml)
+        return bind(replace(model, measurement_error=True) if _is_open(model) else model, cohort)
+
+    def problem_of(bound: Bound) -> Problem:
+        check_design(bound)
+        return Problem.of(bound, device, shared=shared)
+
+    def fit_bounds(bounds: Sequence[Any]) -> list[Any]:
+        results, alike = spread(partial(_guarded, problem_of), bounds), defaultdict(list)
+        for k, problem in enumerate(results):
+            if isinstance(problem, Problem):
+                structure = problem.bound.spec.structure
+                alike[jax.tree.structure(structure.layout), structure.terms].append(k)
+        for same in alike.values():
+            for k, result in zip(same, _maximise([results[k] for k in same], integration, reml)):
+                results[k] = result
+        return results
+
+    results = fit_bounds(bounds := spread(partial(_guarded, bound_of), tasks))
+    refused = [
+        k
+        for k, (task, bound, result) in enumerate(zip(tasks, bounds, results))
+        if isinstance(result, ModelError) and isinstance(bound, Bound) and _is_open(task[0])
+    ]
+    for k, result in zip(refused, fit_bounds([_without_error(bounds[k]) for k in refused])):
+        results[k] = result
+    return results
+
+
+def _is_open(model: Any) -> bool:
+    """Whether the model has measurement error only if the data identify it."""
+    return isinstance(model, Model) and model.measurement_error == "auto"
+
+
+def _without_error(bound: Bound) -> Bound:
+    spec = replace(bound.spec, model=replace(bound.spec.model, measurement_error=False))
+    return bound._replace(spec=spec, notes=(*bound.notes, NO_ERROR))
+
+
+def _maximise(problems: Sequence[Problem], integration: str, reml: bool) -> list[Any]:
+    try:
+        return _ascend(problems, integration, reml)
+    except np.linalg.LinAlgError as error:
+        if len(problems) == 1:
+            return [JaxgrowthError(f"The fit broke down numerically: {error}.")]
+    return [_maximise([problem], integration, reml)[0] for problem in problems]
+
+
+def _ascend(problems: Sequence[Problem], integration: str, reml: bool) -> list[Any]:
+    """A Fit for each problem, or the error that refused it."""
+    report("Compiling")
+    objective, pilots = (
+        Objective(problems, integration),
+        [run_pilot(p, integration) for p in problems],
+    )
+    points = objective.begin([pilot.vector for pilot in pilots])
+    results = [_guarded(partial(check_variances, p), d) for p, d in zip(problems, points.detail)]
+    accepted = np.equal(results, None)  # type: ignore[call-overload]
+    piloted = points.finite & [pilot.correction is not None for pilot in pilots]
+    put(points, accepted & ~piloted, approach(objective, points[accepted & ~piloted]))
+    for k in np.flatnonzero(piloted):  # already near enough
+        point = points[k : k + 1]
+        point.curvature[:] = objective.rough_curvature(point) + pilots[k].correction
+        make_definite(objective, point)
+    points = points[accepted]
+    if reml:
+        (objective := copy(objective)).reml = True
+        points = objective.at(points, points.x)
+
+    optima = converge(objective, points)
+    ridges, higher = follow_rates(objective, optima)
+    for _ in range(MAX_RESTARTS if len(higher.x) else 0):
+        again = converge(objective, approach(objective, higher))
+        again = take(again, again.failure == "")
+        if len(who := np.searchsorted(points.problem, again.points.problem)) == 0:
+            break
+        put(jax.tree.leaves(optima), who, jax.tree.leaves(again))
+        newer, higher = follow_rates(objective, again)
+        ridges = {k: x for k, x in ridges.items() if k not in again.points.problem} | newer
+    for j, k in enumerate(points.problem):
+        results[k] = conclude(objective, take(optima, slice(j, j + 1)), ridges.get(k))
+    return results

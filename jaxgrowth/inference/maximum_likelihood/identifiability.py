@@ -1,0 +1,118 @@
+"""Refusing models that the data cannot identify, by name and before any long work."""
+
+import numpy as np
+
+from jaxgrowth.data.cohort import changes_within
+from jaxgrowth.errors import DataError, ModelError, listing, require_choice
+from jaxgrowth.inference.optimise.objective import Detail
+from jaxgrowth.inference.optimise.problem import Problem
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.specification import Bound
+
+MAX_NONLINEAR_EFFECTS = 5
+MAX_PARAMETERS = 2000
+_CHUNK = 4096
+
+
+def dependent(gram: np.ndarray, tolerance: float) -> np.ndarray:
+    """The columns that take part in a linear dependence, from their Gram matrix."""
+    size = np.sqrt(np.diag(gram))
+    size = np.where(size > 0, size, 1)
+    values, axes = np.linalg.eigh(gram / np.outer(size, size))
+    return np.linalg.norm(axes[:, values < tolerance], axis=1) > 1e-4
+
+
+def _refuse(labels: list[str], involved: np.ndarray, cause: str) -> None:
+    if involved.any():
+        names = listing(np.array(labels)[involved], 12)
+        raise ModelError(f"The data cannot identify these terms: {names}. {cause}")
+
+
+def check_options(model: Model, integration: str, reml: bool = False) -> None:
+    require_choice("integration", integration, ["quadrature", "laplace"])
+    if reml and not model.has_linear_mean:
+        raise ModelError("REML is for an LMM. An SDE's mean is not linear in its parameters.")
+    if integration == "quadrature" and not model.has_exact_likelihood:
+        raise ModelError(
+            "A normal effect on sigma2 can make it negative, so there is no exact likelihood and "
+            "no posterior. Fit with integration='laplace', or use the default noise='log_sigma'."
+        )
+
+
+def check_design(bound: Bound) -> None:
+    """Check the sizes, each parameter's covariates, and the terms of the mean together."""
+    spec, cohort = bound.spec, bound.cohort
+    layout, terms = spec.layout, spec.structure.terms
+    if layout.n_nonlinear > MAX_NONLINEAR_EFFECTS or spec.parameters.size > MAX_PARAMETERS:
+        raise ModelError(
+            f"A model may have {MAX_PARAMETERS:,} parameters and {MAX_NONLINEAR_EFFECTS} nonlinear "
+            f"random effects. This has {spec.parameters.size:,} and {layout.n_nonlinear}."
+        )
+    if np.ptp(cohort.values) == 0:
+        raise DataError(f"The outcome {cohort.outcome} is {cohort.values[0]:g} at every visit.")
+    if layout.random and cohort.n_children < 2:
+        raise ModelError(
+            "Random effects, the modelled start among them, need more than one child. Use "
+            "`fit_each`, or a model with none (for an SDE, random=[] and first_visit='condition')."
+        )
+    within_child = layout.random or layout.n_shape or layout.has_start
+    if within_child and cohort.counts.max() < 2:
+        raise ModelError(
+            "No child has two visits, so the data cannot identify change within a child. "
+            f"Check that {listing(cohort.id)} identifies a child, not a visit."
+        )
+    if within_child and not changes_within(cohort.values, cohort.offsets).any():
+        raise DataError(
+            f"The outcome {cohort.outcome} never changes within a child. "
+            "Choose a column that is measured at each visit."
+        )
+    if (n_terms := cohort.n_visits) <= spec.parameters.size:
+        raise ModelError(f"{n_terms} visits cannot identify {spec.parameters.size} parameters.")
+
+    gram = bound.covariates @ bound.covariates.T
+    for parameter in dict.fromkeys(term.parameter for term in terms):
+        own = [term for term in terms if term.parameter == parameter]
+        columns = [term.column for term in own]
+        involved = dependent(gram[np.ix_(columns, columns)], 1e-12)
+        cause = "A covariate is constant, or is a combination of the others (collinear)."
+        _refuse([term.label for term in own], involved, cause)
+    _check_mean(bound)
+
+
+def _check_mean(bound: Bound) -> None:
+    spec, cohort = bound.spec, bound.cohort
+    layout = spec.layout
+    terms = [term for term in spec.structure.terms if term.parameter in layout.linear]
+    which = [term.parameter - layout.linear.start for term in terms]
+    columns = [term.column for term in terms]
+    gram = np.zeros((len(terms), len(terms)))
+    # An SDE's drift shows only in the transitions.
+    informative = np.ones(cohort.n_visits, bool)
+    informative[cohort.first] = spec.model.has_linear_mean
+    for start in range(0, cohort.n_visits, _CHUNK):
+        rows = slice(max(start - 1, 0), start + _CHUNK)
+        basis = spec.model.mean_basis(spec.structure, [f[rows] for f in bound.visits.features])
+        child = np.searchsorted(cohort.offsets, np.arange(len(basis.T)) + rows.start, "right") - 1
+        design = basis[which] * bound.covariates[columns][:, child] * informative[rows]
+        design = design[:, start - rows.start :]
+        gram += design @ design.T
+        if not (involved := dependent(gram, 1e-14)).any():
+            return
+    ages = len(np.unique(cohort.ages))
+    cause = f"Some are constant or collinear over the {ages:,} distinct ages. Use fewer terms."
+    _refuse([term.label for term in terms], involved, cause)
+
+
+def check_variances(problem: Problem, first_point: Detail) -> None:
+    """Too few distinct ages leave the variance parameters' scores exactly dependent."""
+    parameters, cohort = problem.parameters, problem.bound.cohort
+    chosen = ~parameters.linear & (parameters.slot_map.column == 0)
+    first = cohort.ages[cohort.first]
+    if np.median(first) > first.min() or problem.marginal.layout.given:
+        chosen &= ~parameters.with_role("start")  # which may be barely identified, and does no harm
+    if np.isfinite(first_point.loglik) and cohort.n_children >= 3 * chosen.sum():
+        involved = dependent(first_point.evaluation.outer[np.ix_(chosen, chosen)], 1e-14)
+        cause = (
+            "The visits are too few or too regular to tell them apart. Use fewer random effects."
+        )
+        _refuse([parameters.label_of(k) for k in np.flatnonzero(chosen)], involved, cause)

@@ -1,0 +1,44 @@
+"""In a large cohort, the first and longest steps are taken on a sample of the children."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgrowth.inference.optimise.convergence import approach
+from jaxgrowth.inference.optimise.objective import Objective
+from jaxgrowth.inference.optimise.problem import Problem, make_marginal, subsample
+
+PILOT_CHILDREN = 2048
+LEAST_CHILDREN = 4 * PILOT_CHILDREN
+
+
+class Pilot(NamedTuple):
+    vector: np.ndarray
+    correction: np.ndarray | None = None
+    """What the curvature has beyond the scores' estimate of it, scaled to the whole cohort."""
+
+
+def run_pilot(problem: Problem, integration: str) -> Pilot:
+    marginal, origin = problem.marginal, problem.origin
+    if marginal.n_children < LEAST_CHILDREN:
+        return Pilot(origin)
+    few, centre = (
+        subsample(problem.bound, PILOT_CHILDREN),
+        problem.guess.mean[marginal.layout.linear],
+    )
+    smaller = replace(
+        problem, bound=few, marginal=make_marginal(few, marginal.floor, "cpu", centre)
+    )
+    sample = Objective([smaller], integration)
+    point = approach(sample, sample.begin([origin]))
+    if not (point := sample.at(point._replace(rung=point.rung + 1), point.x)).finite[0]:
+        return Pilot(origin)
+    (correction,) = sample.curvature(point) - sample.rough_curvature(point)
+    vector, roots = problem.chart.vector(point.x[0]), problem.parameters.roots
+    sds, least = np.abs(vector[roots]), np.abs(origin[roots]) / 4
+    if (sds < least).any() or not np.isfinite(correction).all():
+        # An SD that the sample puts at zero would start on a saddle, of little use for curvature.
+        vector[roots] = np.copysign(sds.clip(least), vector[roots])
+        return Pilot(vector)
+    return Pilot(vector, correction * marginal.n_children / PILOT_CHILDREN)

@@ -1,0 +1,75 @@
+"""One model and one cohort, ready for their likelihood to be evaluated."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxgrowth.engine.blocks import pack
+from jaxgrowth.engine.likelihood.marginal import Marginal
+from jaxgrowth.engine.likelihood.tabulated import can_tabulate, tabulate
+from jaxgrowth.engine.runtime import devices_for
+from jaxgrowth.inference.optimise.chart import Chart, make_chart
+from jaxgrowth.models.parameterisation import Parameterisation
+from jaxgrowth.models.specification import Bound
+from jaxgrowth.models.starting_values import Guess
+
+GUESS_CHILDREN = 600
+START_FLOOR = 0.02
+"""In SDs of the outcome. Without it, a start of no variance could make the likelihood infinite."""
+
+
+def subsample(bound: Bound, size: int) -> Bound:
+    """At most `size` of the children, always the same ones."""
+    if (n_children := bound.cohort.n_children) <= size:
+        return bound
+    chosen = np.zeros(n_children, bool)
+    chosen[np.random.default_rng(0).choice(n_children, size, replace=False)] = True
+    return bound.take(chosen)
+
+
+def make_marginal(
+    bound: Bound, floor: float, device: str, centre: np.ndarray | None = None, shared: Any = None
+) -> Marginal:
+    """With a `centre` near the linear parameters, it may hold tables in place of visits."""
+    spec, devices = bound.spec, devices_for(device, bound.cohort.n_children)
+    if centre is not None and can_tabulate(spec.layout):
+        blocks, shared = tabulate(bound.visits, centre, devices), None
+    else:
+        blocks = pack(bound.visits, devices)
+    return Marginal(spec.layout, blocks, bound.covariates, spec.parameters.slot_map, floor, shared)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    bound: Bound
+    marginal: Marginal
+    guess: Guess
+    chart: Chart
+
+    @classmethod
+    def of(
+        cls, bound: Bound, device: str = "auto", floor: float | None = None, shared: Any = None
+    ) -> "Problem":
+        """With no `floor` it is for fitting alone, and may be tabulated. See `Marginal`."""
+        spec, few, centre = bound.spec, subsample(bound, GUESS_CHILDREN), None
+        guess = spec.model.guess(spec.structure, few.cohort, few.visits.features)
+        if floor is None:
+            floor = START_FLOOR * float(np.std(few.cohort.values)) * spec.layout.has_start
+            centre = guess.mean[spec.layout.linear]
+        marginal = make_marginal(bound, floor, device, centre, shared)
+        return cls(bound, marginal, guess, make_chart(spec.parameters, guess, bound.covariates))
+
+    @property
+    def parameters(self) -> Parameterisation:
+        return self.bound.spec.parameters
+
+    @cached_property
+    def origin(self) -> np.ndarray:
+        """The default start, as a vector."""
+        structure, guess = self.bound.spec.structure, self.guess
+        factor = np.diag(guess.scale[list(structure.layout.random)])
+        factor = factor if guess.factor is None else guess.factor
+        means = [guess.mean[term.parameter] * (term.column == 0) for term in structure.terms]
+        return np.array([*means, *(factor[entry] for entry in structure.layout.entries)])

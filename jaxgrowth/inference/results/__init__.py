@@ -1,0 +1,1 @@
+"""What fitting returns, and what it has in common with a posterior."""

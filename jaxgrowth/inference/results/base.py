@@ -1,0 +1,138 @@
+"""What a Fit and a Posterior both know of the data behind them."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.data.cohort import Cohort, audit_table
+from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.inference.results.summary import Summary
+from jaxgrowth.inference.results.support import Spans, Support
+from jaxgrowth.models.base import Model
+from jaxgrowth.models.specification import Bound, Specification
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What a model was fitted to, with nothing about any one child."""
+
+    n_children: int
+    n_visits: int
+    left_out: Mapping[str, int]
+    """The number of rows, by reason."""
+    covariate_means: tuple[float, ...]
+    supported_days: Spans = ()
+    """The spans of a `Support`. Format 1 has neither them nor the gap."""
+    gap_days: float | None = None
+
+    @classmethod
+    def of(cls, bound: Bound) -> "Sample":
+        left_out = bound.audit["reason"].value_counts().to_dict() if len(bound.audit) else {}
+        means = tuple(bound.covariates.mean(axis=1).tolist())
+        cohort, support = bound.cohort, Support.of(bound.cohort)
+        return cls(cohort.n_children, cohort.n_visits, left_out, means, support.spans, support.gap)
+
+
+def fingerprint(cohort: Cohort) -> str:
+    """The same for the same visits, whatever their ids, their order or the unit of age."""
+    mixed = np.round(cohort.days, 4).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    rows = pd.util.hash_array(mixed ^ np.round(cohort.values + 0.0, 9).view(np.uint64))
+    by_child = np.sort(np.add.reduceat(rows, cohort.first))
+    return hashlib.sha256(by_child.tobytes()).hexdigest()[:16]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FromSample:
+    spec: Specification
+    _: KW_ONLY
+    notes: tuple[str, ...]
+    sample: Sample
+    bound: Bound | None = None
+    """The data, which a result that was loaded without its cohort lacks."""
+    device: str = "auto"
+    stored: Mapping[str, Any] | None = None
+    """For a loaded result, what would otherwise be worked out from the data."""
+
+    @property
+    def model(self) -> Model:
+        """The model, with "auto" resolved."""
+        return self.spec.model
+
+    @property
+    def n_children(self) -> int:
+        return self.sample.n_children
+
+    @property
+    def n_visits(self) -> int:
+        return self.sample.n_visits
+
+    @cached_property
+    def rate_weights(self) -> np.ndarray:
+        """What turns a vector into the first parameter's value at the mean covariates."""
+        slot, column = self.spec.parameters.slot_map
+        return (slot == 0) * np.array(self.sample.covariate_means)[column]
+
+    def half_lives(self, values: np.ndarray) -> np.ndarray:
+        """In days, from the rate's parameter. NaN for a model with no constant rate."""
+        rate = self.spec.structure.rate
+        speeds = np.maximum(rate.value(values), 0) + 0.0 if rate else np.nan * values
+        with np.errstate(divide="ignore"):
+            return np.log(2) * self.model.time_scale / speeds
+
+    def _half_life_in_words(self, days: float, lower: float, upper: float) -> str:
+        varies = any(term.parameter == 0 and term.column for term in self.spec.structure.terms)
+        where = " at the mean covariates" * varies
+        if np.isinf(days):
+            least = f" The half-life is over {lower:.0f} days." if np.isfinite(lower) else ""
+            return f"A typical child{where} does not revert.{least}"
+        limits = f"{lower:.1f} to {upper:.1f}" if np.isfinite(upper) else f"{lower:.1f} or more"
+        target = "the population's path, since this model gives no child a level of its own"
+        if any(p in self.spec.layout.linear for p in self.spec.layout.random):
+            target = "its own level, not the population's, so this is not the time to catch up"
+        figure = f"Half-life of a deviation{where}: {days:.1f} days ({limits})."
+        return f"{figure} A child reverts to {target}."
+
+    def _summary(
+        self, status: str, figures: str, table: pd.DataFrame, remarks: list[str]
+    ) -> Summary:
+        spec, left_out = self.spec, self.sample.left_out.items()
+        ages = f"{spec.age_range[0]:g} to {spec.age_range[1]:g} {spec.age_unit}"
+        size = f"{self.n_children:,} children, {self.n_visits:,} visits, ages {ages}."
+        remarks = [*remarks, *self.notes, *(f"Left out {n:,} rows: {why}." for why, n in left_out)]
+        title = f"{self.model.describe()} for {spec.outcome} {status}"
+        return Summary.of(title, [*spec.in_words(), size, figures], table, remarks)
+
+    @property
+    def audit(self) -> pd.DataFrame:
+        """The rows that this model had to leave out, beyond those in the cohort's own audit."""
+        return self.bound.audit if self.bound else audit_table()
+
+    @property
+    def data(self) -> Bound:
+        if self.bound is None:
+            raise JaxgrowthError(
+                f"A saved {type(self).__name__.lower()} holds no child's data. "
+                "Use load(path, cohort=...) for this."
+            )
+        return self.bound
+
+    @cached_property
+    def support(self) -> Support:
+        """The ages near which enough children were seen, in the cohort's unit."""
+        sample, unit, (low, high) = self.sample, self.spec.age_unit, self.spec.age_range
+        if sample.gap_days is None and self.bound:
+            sample = Sample.of(self.bound)
+        if sample.gap_days is None:
+            gaps = max(self.n_visits / self.n_children - 1, 1)
+            return Support(((low, high),), (high - low) / gaps, unit)
+        return Support(sample.supported_days, sample.gap_days).to(unit).within(low, high)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for results from the same visits."""
+        return self.stored["fingerprint"] if self.stored else fingerprint(self.data.cohort)

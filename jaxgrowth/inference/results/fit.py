@@ -1,0 +1,276 @@
+"""The result of fitting a model."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from jaxgrowth.errors import JaxgrowthError, listing
+from jaxgrowth.files import PathLike
+from jaxgrowth.inference.intervals.limits import normal_quantile, wald_limits
+from jaxgrowth.inference.intervals.ridge import Ridge
+from jaxgrowth.inference.maximum_likelihood import child_effects, entry
+from jaxgrowth.inference.results.base import FromSample
+from jaxgrowth.inference.results.summary import ADVICE, Summary
+from jaxgrowth.models.parameterisation import jacobian
+from jaxgrowth.models.specification import Population
+from jaxgrowth.storage.fits import save_fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(FromSample):
+    """Estimates and their uncertainty. Results for each child are computed on first use."""
+
+    vector: np.ndarray
+    """The estimates as the engine takes them; see `Parameterisation`."""
+    floor: float
+    vector_covariance: np.ndarray
+    score_outer: np.ndarray
+    loglik: float
+    failure: str
+    """Why the fit did not converge, or nothing."""
+    boundary: tuple[str, ...]
+    """The parameters at the edge of their range, such as an SD of zero."""
+    integration: str
+    nodes: int
+    reml: bool
+    ridge: np.ndarray | None = None
+    """The rate's profile, if it is weakly identified: see `Ridge`."""
+
+    @property
+    def converged(self) -> bool:
+        return not self.failure
+
+    @property
+    def on_boundary(self) -> bool:
+        return bool(self.boundary)
+
+    @property
+    def n_params(self) -> int:
+        return len(self.vector)
+
+    @property
+    def bic_count(self) -> int:
+        """Children for a mixed model, and otherwise the likelihood's terms, as in SAS."""
+        if self.spec.layout.random:
+            return self.n_children
+        return self.n_visits - self.n_children * self.model.first_visit_rule.conditioned
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.bic_count) * self.n_params - 2 * self.loglik)
+
+    @property
+    def params(self) -> pd.Series:
+        return self._labelled(self.spec.parameters.report(self.vector, self.floor), "estimate")
+
+    @property
+    def se(self) -> pd.Series:
+        """Standard errors, from the observed information."""
+        return self._labelled(self._errors(False), "se")
+
+    @property
+    def sandwich_se(self) -> pd.Series:
+        """Standard errors that assume only that children are independent."""
+        return self._labelled(self._errors(True), "sandwich_se")
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided Wald tests of zero. An SD has none, since zero is its boundary."""
+        return self.table()["p"]
+
+    def cov(self, *, sandwich: bool = False) -> pd.DataFrame:
+        """The covariance of `params`. A correlation with an effect of no variance has none."""
+        labels = self.spec.parameters.index
+        return pd.DataFrame(self._covariance(sandwich), labels, labels)
+
+    def _vector_covariance(self, sandwich: bool) -> np.ndarray:
+        covariance = self.vector_covariance
+        if not sandwich:
+            return covariance
+        return covariance @ self.score_outer @ covariance * (1 if self.n_children > 1 else np.nan)
+
+    def _covariance(self, sandwich: bool) -> np.ndarray:
+        return self._jacobian @ self._vector_covariance(sandwich) @ self._jacobian.T
+
+    def _errors(self, sandwich: bool) -> np.ndarray:
+        return np.sqrt(np.abs(np.diag(self._covariance(sandwich))))
+
+    @cached_property
+    def _jacobian(self) -> np.ndarray:
+        parameters = self.spec.parameters
+        change = jacobian(lambda vector: parameters.report(vector, self.floor), self.vector)
+        variance = np.diag(parameters.covariance(self.vector, self.floor))
+        undefined = [variance[i] * variance[j] == 0 for i, j in parameters.pairs]
+        change[np.flatnonzero(parameters.kinds == "cor")[np.array(undefined, bool)]] = np.nan
+        return change
+
+    def intervals(self, level: float = 0.95, *, sandwich: bool = False) -> pd.DataFrame:
+        """The columns `lower` and `upper` of `table`."""
+        return self.table(level, sandwich=sandwich)[["lower", "upper"]]
+
+    def table(self, level: float = 0.95, *, sandwich: bool = False) -> pd.DataFrame:
+        """`estimate, se, lower, upper, p` by parameter.
+
+        Intervals are Wald's, on scales that keep SDs positive and correlations within ±1. Where the
+        rate is weakly identified, intervals and p-values follow its profile likelihood instead.
+        """
+        parameters, z = self.spec.parameters, normal_quantile(level)
+        estimate, se = parameters.report(self.vector, self.floor), self._errors(sandwich)
+        lower, upper = wald_limits(parameters, self.vector, estimate, se, z)
+        with np.errstate(all="ignore"):
+            p = 2 * ndtr(-np.abs(estimate / se))
+            table = {"estimate": estimate, "se": se, "lower": lower, "upper": upper, "p": p}
+            if ridge := self._ridge:
+                stretch = np.nan_to_num(se / self._errors(False), nan=1)
+                ridge.amend(table, parameters.kinds == "fixed", stretch, z)
+        p[(parameters.kinds == "sd") | np.isin(parameters.labels, self.boundary)] = np.nan
+        return pd.DataFrame(table, index=parameters.index)
+
+    @property
+    def half_life(self) -> float:
+        """Days for a child's departure from its own level to halve.
+
+        It is for a child with the cohort's mean covariates and no effect on its rate. It is
+        infinite where that child does not revert, and NaN for a model with no constant rate.
+        """
+        return float(self.half_lives(self.vector @ self.rate_weights))
+
+    def half_life_interval(
+        self, level: float = 0.95, *, sandwich: bool = False
+    ) -> tuple[float, float]:
+        """The limits of `half_life`: from the rate's profile likelihood, if that is weak."""
+        weights, z, rate = self.rate_weights, normal_quantile(level), self.spec.structure.rate
+        own, plain = (weights @ self._vector_covariance(x) @ weights for x in (sandwich, False))
+        value, reach = self.vector @ weights, np.array([-z, z]) * np.sqrt(own)
+        if ridge := self._ridge:
+            rates = ridge.values @ weights[self.spec.parameters.elements]
+            ends = ridge.rate_limits(rates, np.sqrt(own / plain) * ridge.reach(z))
+        else:
+            is_clear = rate and rate.sign * value > np.sqrt(own)
+            ends = value * np.exp(reach / value) if is_clear else value + reach
+        lower, upper = np.sort(self.half_lives(ends))
+        return float(lower), float(upper)
+
+    @property
+    def _ridge(self) -> Ridge | None:
+        return None if self.ridge is None else Ridge.of(self.ridge, self.n_children)
+
+    @property
+    def random_effects(self) -> pd.DataFrame:
+        """Each child's deviations: posterior means, or modes under the Laplace approximation."""
+        return self._effects.means
+
+    @property
+    def random_effects_sd(self) -> pd.DataFrame:
+        """The posterior SDs that go with `random_effects`."""
+        return self._effects.sds
+
+    @cached_property
+    def fitted(self) -> pd.DataFrame:
+        """For each visit, the one-step prediction from the child's estimated effects.
+
+        Beside the id, age and outcome: `fitted`, its `sd`, and the standardised `residual`.
+        """
+        return child_effects.one_step(self.data, self.population, self._effects, self.device)
+
+    @property
+    def residuals(self) -> pd.Series:
+        """Standardised one-step residuals, by input row."""
+        return self.fitted["residual"]
+
+    @cached_property
+    def _effects(self) -> child_effects.Effects:
+        return child_effects.effects(self.data, self.population, self.nodes, self.device)
+
+    @property
+    def population(self) -> Population:
+        return Population(self.spec, self.vector, self.floor)
+
+    @cached_property
+    def from_entry(self) -> Population:
+        """The fitted population in a form in which every visit is an observation.
+
+        Forecasts start from this. If the fit conditioned on first visits, what that left open is
+        estimated now, with the other parameters held.
+        """
+        self.require_converged()
+        if self.stored and self.stored["from_entry"]:
+            return self.stored["from_entry"]
+        return entry.from_entry(self.data, self.population, self.device)
+
+    def populations(self, count: int) -> list[Population]:
+        """Equally likely populations to predict from. A Posterior gives `count`, and a Fit one."""
+        return [self.from_entry]
+
+    def fitted_populations(self, count: int) -> list[Population]:
+        """As `populations`, but under the first-visit rule that was fitted."""
+        self.require_converged()
+        return [self.population]
+
+    def require_converged(self) -> None:
+        if self.failure:
+            raise JaxgrowthError(
+                f"The fit did not converge ({self.failure}), so it cannot be used."
+            )
+
+    def noting(self, note: str) -> "Fit":
+        return replace(self, notes=(*self.notes, note))
+
+    def summary(self, level: float = 0.95, *, sandwich: bool = False) -> Summary:
+        """Text in a terminal, and a table in a notebook."""
+        method = "REML" if self.reml else "maximum likelihood"
+        if self.spec.layout.n_nonlinear:
+            exact = self.integration == "quadrature"
+            method += f", {self.nodes}-node quadrature" if exact else ", Laplace approximation"
+        status = "converged" if self.converged else "DID NOT CONVERGE"
+        status += ", on the boundary" * self.on_boundary
+        remarks = [
+            f"{100 * level:g}% intervals; {'sandwich' if sandwich else 'model-based'} errors."
+        ]
+        if self.failure:
+            remarks = [f"It did not converge: {self.failure}. {ADVICE}"]
+        elif self.spec.structure.rate:
+            limits = self.half_life_interval(level, sandwich=sandwich)
+            remarks.append(self._half_life_in_words(self.half_life, *limits))
+        if self.boundary:
+            remarks.append(
+                f"On the boundary: {listing(self.boundary)}. The fit is valid, but the usual "
+                "errors and tests do not hold for these."
+            )
+        figures = f"Log-likelihood {self.loglik:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}."
+        table = self.table(level, sandwich=sandwich)
+        return self._summary(f"({method}): {status}", figures, table, remarks)
+
+    @property
+    def description(self) -> str:
+        """What was assumed, in words."""
+        return " ".join([f"{self.model.describe()}.", *self.spec.in_words()])
+
+    def save(self, path: PathLike, *, allow_rare_levels: bool = False) -> None:
+        """Write versioned JSON to `path`, with no child's data. `jaxgrowth.load` reads it.
+
+        The estimate for a level of one or two children would give their values away, so it is
+        refused unless `allow_rare_levels`.
+        """
+        try:
+            start = self.from_entry
+        except JaxgrowthError:  # a fit that cannot predict is still worth saving
+            start = None
+        save_fit(self, start, path, allow_rare_levels)
+
+    def _labelled(self, values: np.ndarray, name: str) -> pd.Series:
+        suffix = "" if self.converged else " (not converged)"
+        return pd.Series(values, self.spec.parameters.index, name=name + suffix)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

@@ -1,0 +1,241 @@
+"""Between the labelled parameters that users see and the vector that the engine works on.
+
+The vector holds the terms' coefficients, then the free entries of the random effects' Cholesky
+factor. Every vector is valid, and an SD of zero is an ordinary point of it.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.engine.likelihood.marginal import SlotMap
+from jaxgrowth.errors import ModelError, listing, unknown
+from jaxgrowth.models.parameters import LINKS, Link, Structure, Term
+
+# With no floor, a start of no variance would give a child seen at entry a density of 0 / 0.
+LEAST_FLOOR = 1e-5
+
+
+def jacobian(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
+    """By the complex step, which is exact. `function` maps over leading axes, as this does."""
+    steps = np.expand_dims(np.eye(x.shape[-1]), tuple(range(1, x.ndim)))
+    return np.moveaxis(function(x + 1e-30j * steps).imag, 0, -1) * 1e30
+
+
+def _canonical(label: str) -> str:
+    """A label, whatever its spaces and the order of a correlation's pair."""
+    label = label.replace(" ", "")
+    pair = re.fullmatch(r"cor\((.*)\)", label)
+    return f"cor({','.join(sorted(pair[1].split(',')))})" if pair else label
+
+
+@dataclass(frozen=True, eq=False)
+class Parameterisation:
+    """Methods that take `xp` work on NumPy or JAX arrays, and map over leading axes.
+
+    `floor` is the least SD of the start given the other effects.
+    """
+
+    structure: Structure
+
+    @property
+    def n_terms(self) -> int:
+        return len(self.structure.terms)
+
+    @property
+    def size(self) -> int:
+        return self.n_terms + len(self.structure.layout.entries)
+
+    @cached_property
+    def slot_map(self) -> SlotMap:
+        terms, layout = self.structure.terms, self.structure.layout
+        entries = range(layout.n_parameters, layout.n_parameters + len(layout.entries))
+        slots = [*(term.parameter for term in terms), *entries]
+        return SlotMap(np.array(slots), np.array([t.column for t in terms] + [0] * len(entries)))
+
+    @cached_property
+    def owner(self) -> np.ndarray:
+        """The child's parameter that each element of the vector moves."""
+        layout = self.structure.layout
+        rows = [layout.random[i] for i, _ in layout.entries]
+        return np.array([*self.slot_map.slot[: self.n_terms], *rows], dtype=int)
+
+    @cached_property
+    def links(self) -> list[Link | None]:
+        """For each element, the link that results show it behind, if any."""
+        own = (self.structure.parameters[term.parameter] for term in self.structure.terms)
+        links = [LINKS[parameter.link] if parameter.natural else None for parameter in own]
+        return links + [None] * (self.size - self.n_terms)
+
+    def with_role(self, *roles: str) -> np.ndarray:
+        """Which elements belong to a parameter that has one of `roles`."""
+        return np.array([p.role in roles for p in self.structure.parameters])[self.owner]
+
+    @cached_property
+    def is_term(self) -> np.ndarray:
+        return np.arange(self.size) < self.n_terms
+
+    @cached_property
+    def linear(self) -> np.ndarray:
+        """The elements that only move the mean, and do so linearly."""
+        return self.is_term & self.with_role("linear", "start")
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """The terms of the measurement SD, which may all change sign together."""
+        return np.flatnonzero(self.is_term & self.with_role("error"))
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        """The elements that act through their squares, so that zero is their boundary."""
+        entries = enumerate(self.structure.layout.entries, self.n_terms)
+        return np.array([k for k, (i, j) in entries if i == j] + self.error_root, int)
+
+    @cached_property
+    def error_root(self) -> list[int]:
+        """The measurement SD's element, if there is one and it has no covariates."""
+        return self.errors.tolist() if len(self.errors) == 1 else []
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The correlated effects, as positions in the factor. The start leads its pairs."""
+        layout = self.structure.layout
+        shown = [layout.random.index(p) for p in self.structure.shown]
+        start = len(shown) - 1 if layout.has_start else None
+        pairs = [
+            (i, j) for i, j in combinations(shown, 2) if (max(i, j), min(i, j)) in layout.entries
+        ]
+        return sorted(
+            ((j, i) if j == start else (i, j) for i, j in pairs), key=lambda p: p[0] == start
+        )
+
+    @cached_property
+    def _listed(self) -> list[tuple[str, str]]:
+        """Each label and its kind, in the order terms, SDs, correlations."""
+        structure = self.structure
+        names = [structure.names[p] for p in structure.layout.random]
+
+        def kind(term: Term) -> str:
+            parameter = structure.parameters[term.parameter]
+            if term.column or not (parameter.natural or parameter.role == "error"):
+                return "fixed"
+            return "sd" if parameter.role in ("noise", "error") else "rho"
+
+        return [
+            *((term.label, kind(term)) for term in structure.terms),
+            *((f"sd({structure.names[p]})", "sd") for p in structure.shown),
+            *((f"cor({names[i]},{names[j]})", "cor") for i, j in self.pairs),
+        ]
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """Terms that describe the errors are shown last."""
+        last = [kind != "fixed" and k < self.n_terms for k, (_, kind) in enumerate(self._listed)]
+        return np.argsort(last, kind="stable")
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return [self._listed[k][0] for k in self._order]
+
+    @property
+    def index(self) -> pd.Index:
+        return self._index.copy()
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.labels)
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """For each label: "fixed", "sd", "cor" or "rho"."""
+        return np.array([self._listed[k][1] for k in self._order])
+
+    @cached_property
+    def elements(self) -> np.ndarray:
+        """For each label, the element of the vector that stands for it most directly."""
+        layout = self.structure.layout
+        diagonal = [(layout.random.index(p),) * 2 for p in self.structure.shown]
+        entries = [*diagonal, *((max(pair), min(pair)) for pair in self.pairs)]
+        rest = [self.n_terms + layout.entries.index(entry) for entry in entries]
+        return np.array([*range(self.n_terms), *rest])[self._order]
+
+    def label_of(self, element: int | np.integer) -> str:
+        return self.labels[list(self.elements).index(int(element))]
+
+    def factor(self, vector: Any, xp: Any = np) -> Any:
+        """The random effects' Cholesky factor, in the layout's order, without the floor."""
+        layout = self.structure.layout
+        basis = np.zeros((len(layout.entries), len(layout.random), len(layout.random)))
+        for k, entry in enumerate(layout.entries):
+            basis[k][entry] = 1
+        return xp.tensordot(vector[..., self.n_terms :], basis, 1)
+
+    def covariance(self, vector: Any, floor: float, xp: Any = np) -> Any:
+        """Of the random effects, in the layout's order."""
+        factor = self.factor(vector, xp)
+        extra = np.zeros(factor.shape[-2:])
+        if self.structure.layout.has_start:
+            extra[-1, -1] = floor**2
+        return factor @ xp.swapaxes(factor, -1, -2) + extra.reshape(
+            (1,) * (factor.ndim - 2) + extra.shape
+        )
+
+    def report(self, vector: Any, floor: float, xp: Any = np) -> Any:
+        """The values that go with `labels`. A correlation with an effect of no variance is 0."""
+        structure = self.structure
+        links = enumerate(self.links[: self.n_terms])
+        values = [link.report(vector[..., k], xp) if link else vector[..., k] for k, link in links]
+        for k in self.errors:
+            values[k] = values[k] * xp.where(vector[..., self.errors[0]].real < 0, -1, 1)
+        covariance = self.covariance(vector, floor, xp)
+        sd = xp.sqrt(xp.diagonal(covariance, axis1=-2, axis2=-1))
+        safe = xp.where(sd.real > 0, sd, 1)
+        values += [sd[..., structure.layout.random.index(p)] for p in structure.shown]
+        values += [covariance[..., i, j] / (safe[..., i] * safe[..., j]) for i, j in self.pairs]
+        return xp.stack([values[k] for k in self._order], axis=-1)
+
+    def vector(self, params: Mapping[str, float]) -> np.ndarray:
+        """From values keyed by `labels`. It goes with a floor of `LEAST_FLOOR`."""
+        known = {_canonical(label): label for label in self.labels}
+        given = {}
+        for label, value in dict(params).items():
+            if _canonical(label) not in known:
+                raise ModelError(unknown("parameter", label, self.labels))
+            given[known[_canonical(label)]] = float(value)
+        if missing := [label for label in self.labels if label not in given]:
+            raise ModelError(f"These parameters have no value: {listing(missing, 20)}.")
+        values = np.array([given[label] for label, _ in self._listed])
+        structure, layout = self.structure, self.structure.layout
+        with np.errstate(all="ignore"):
+            pairs = zip(self.links[: self.n_terms], values)
+            terms = [link.unbound(value, np) if link else value for link, value in pairs]
+        for k, ((label, kind), value) in enumerate(zip(self._listed, values)):
+            bad = {"sd": value < 0, "cor": abs(value) > 1 + 1e-12}.get(kind, False)
+            if bad or not np.isfinite(terms[k] if k < self.n_terms else value):
+                raise ModelError(f"{label} cannot be {value:g}.")
+
+        size = len(layout.random)
+        sd, correlation = np.zeros(size), np.eye(size)
+        sd[[layout.random.index(p) for p in structure.shown]] = values[self.n_terms :][:size]
+        for (i, j), value in zip(self.pairs, values[self.n_terms + size :]):
+            correlation[i, j] = correlation[j, i] = value
+        factor = sd[:, None] * semidefinite_factor(correlation)
+        return np.array([*terms, *(factor[entry] for entry in layout.entries)])
+
+
+def semidefinite_factor(correlation: np.ndarray) -> np.ndarray:
+    """A Cholesky factor that allows for correlations on their boundary, as fitted ones can be."""
+    factor = np.zeros_like(correlation)
+    for j in range(len(factor)):
+        column = correlation[j:, j] - factor[j:, :j] @ factor[j, :j]
+        if column[0] > 1e-14:
+            factor[j:, j] = column / np.sqrt(column[0])
+    if not np.allclose(factor @ factor.T, correlation, rtol=0, atol=1e-4):
+        raise ModelError("No random effects can have all of these correlations at once.")
+    return factor

@@ -1,0 +1,1 @@
+"""Stochastic differential equations whose drift is linear in the state."""

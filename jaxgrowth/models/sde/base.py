@@ -1,0 +1,318 @@
+"""What the SDEs `dX = (a(t) X + b(t)) dt + g(t) dW` share: effects, inputs, error and start."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, fields, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from equinox import field
+from jax import Array
+from numpy.polynomial import polynomial
+
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.errors import DataError, ModelError, listing, require_choice, unknown
+from jaxgrowth.models.base import Encoded, Encodings, Model
+from jaxgrowth.models.first_visit import is_of_start
+from jaxgrowth.models.formulas import encode, variables
+from jaxgrowth.models.parameters import MEASUREMENT_SD, START, Parameter, Structure
+from jaxgrowth.models.sde.slices import Diffusion, Slice, Slicer, slice_moments
+from jaxgrowth.models.starting_values import Guess, Typical, rough_moments, typical_error
+
+_INPUTS = "~inputs"  # a key that no covariate formula can be
+
+
+class Rough(NamedTuple):
+    """A cohort, roughly, as children who revert to a polynomial in `t` and a level of their own."""
+
+    rate: float
+    path: np.ndarray
+    """The polynomial's coefficients, from the constant up."""
+    level_sd: float
+    t: np.ndarray
+
+
+class SDE(Model):
+    """The base class of every SDE, and of your own: give it `declare`, `slice` and `typical`.
+
+    Its fields, with `first_visit` and `time_scale`, are the options that every SDE takes.
+    """
+
+    _: KW_ONLY
+    covariates: Mapping[str, str] = field(default_factory=dict)
+    """A formula in child-level columns, by parameter. The intercept is implied."""
+    random: Sequence[str] | None = None
+    """The parameters with a normal effect for each child. The default is the level."""
+    correlated: bool = False
+    measurement_error: bool | str = "auto"
+    inputs: str | None = None
+    """A formula of time-varying terms added to `b`, held at their values from the earlier visit."""
+    noise: str = "log_sigma"
+    """Or "sigma2": covariates and the random effect then act on the variance itself."""
+
+    declared: tuple[Parameter, ...] = field(default=(), repr=False)
+    """Set by `load`, where a saved fit's parameters stand in for `declare`."""
+    own: tuple[Parameter, ...] = field(init=False, repr=False)
+
+    has_slice_density = True
+    meaning = (
+        "Each child's {outcome}, X, follows a stochastic differential equation in age. The drift, "
+        "before dt, says which way a child of this age and value tends to go. The diffusion, "
+        "before dW, says how far chance pushes it off that course."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("first_visit", self.first_visit, ["auto", "model", "given", "condition"])
+        require_choice("noise", self.noise, ["log_sigma", "sigma2"])
+        require_choice("correlated", self.correlated, [True, False])
+        if not isinstance(self.covariates, Mapping):
+            raise ModelError("covariates maps parameters to formulas, as in {'a2': 'site'}.")
+        self.own = self.declared or tuple(self.declare())
+        if taken := {"start", "measurement_sd", "input", ""} & {p.name for p in self.own}:
+            raise ModelError(f"The name {taken.pop()!r} is taken. Choose another.")
+        if self.noise != "log_sigma" and self.usual_noise not in self.own:
+            raise ModelError(
+                f"A {type(self).__name__}'s noise is as it declares. Leave `noise` out."
+            )
+        random = [self.random] if isinstance(self.random, str) else self.random
+        self.random = tuple(dict.fromkeys(self.named("linear")[:1] if random is None else random))
+        self.covariates = {
+            k: v if isinstance(v, str) else " + ".join(v) for k, v in self.covariates.items()
+        }
+        self._require_known(self._parameters(()), inputs_to_come=bool(self.inputs))
+        if "t" in self.child_columns():
+            raise ModelError("Time cannot be a covariate. Raise the degree, or put it in `inputs`.")
+        self.visit_columns()
+
+    @abstractmethod
+    def declare(self) -> Sequence[Parameter]:
+        """A child's parameters, in the order that they are shown."""
+
+    @abstractmethod
+    def slice(self, p: Mapping[str, Array], t0: Array, t1: Array) -> Slice:
+        """The transition from `t0` to `t1`, in JAX. `p` holds the rate and shape parameters."""
+
+    @abstractmethod
+    def typical(self, rough: Rough) -> dict[str, Typical]:
+        """Starting values by name. The rate and the noise have defaults."""
+
+    @property
+    def trend_degree(self) -> int:
+        """Of the polynomial that `typical` is given."""
+        return 0
+
+    def drift_basis(self, t: np.ndarray) -> np.ndarray:
+        """`b`'s derivative in each linear parameter, up to a factor: by default powers of `t`."""
+        return t ** np.arange(len(self.named("linear")))[:, None]
+
+    def describe(self) -> str:
+        return type(self).__name__
+
+    def equation(self) -> str:
+        return f"dX = (a(t) X + b(t){' + inputs' if self.inputs else ''}) dt + g(t) dW"
+
+    @property
+    def usual_noise(self) -> Parameter:
+        """The parameter that the option `noise` names."""
+        if self.noise == "sigma2":
+            return Parameter("sigma2", "noise", "square", "positive")
+        return Parameter("log_sigma", "noise", "log")
+
+    def named(self, *roles: str) -> list[str]:
+        """Its own parameters with these roles, in the engine's order."""
+        return [p.name for p in sorted(self.own, key=lambda p: p.rank) if p.role in roles]
+
+    @property
+    def own_options(self) -> dict[str, Any]:
+        """The fields that a subclass adds."""
+        shared = {item.name for item in fields(SDE)}
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in shared}
+
+    @property
+    def process(self) -> Diffusion:
+        options = (value for value in self.own_options.values() if not isinstance(value, Mapping))
+        shape, linear = (tuple(self.named(*r)) for r in (("rate", "shape"), ("linear",)))
+        return Diffusion(Slicer((type(self), *options, linear), shape, self.slice))
+
+    def family(self, mixed: bool) -> tuple[object, Mapping[str, str]]:
+        return self.process.slicer, {}
+
+    @property
+    def holds_inputs(self) -> bool:
+        return bool(self.inputs)
+
+    @property
+    def has_exact_likelihood(self) -> bool:
+        return not any(p.link == "square" and p.name in (self.random or ()) for p in self.own)
+
+    def lacks_start(self, labels: Iterable[str]) -> bool:
+        return not any(map(is_of_start, [*labels, *self.covariates, *(self.random or ())]))
+
+    def transition(
+        self, params: Mapping[str, Any], t0: Any, t1: Any, x0: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of `X(t1)` given `X(t0) = x0`, in model time, with no inputs.
+
+        `params` holds one child's parameters by name. Arguments broadcast, and JAX can
+        differentiate the result.
+        """
+        if missing := [p.name for p in self.own if p.name not in params]:
+            raise ModelError(f"These parameters have no value: {listing(missing)}.")
+        with jax.enable_x64(True):
+            shape, linear = (
+                [params[k] for k in self.named(*r)] for r in (("rate", "shape"), ("linear",))
+            )
+            noise = [(params[p.name], p.link == "log") for p in self.own if p.role == "noise"]
+            value, is_log = noise[0] if noise else (0.0, True)
+            given = [
+                jnp.asarray(x if isinstance(x, Array) else np.asarray(x), float)
+                for x in (t0, t1, x0, value, *shape, *linear)
+            ]
+            moments = slice_moments(self.process, is_log, *given)
+        traced = isinstance(moments[0], jax.core.Tracer)
+        return moments if traced else (np.asarray(moments[0])[()], np.asarray(moments[1])[()])
+
+    def child_columns(self) -> list[str]:
+        return sorted({name for formula in self.covariates.values() for name in variables(formula)})
+
+    def visit_columns(self) -> list[str]:
+        return [name for name in variables(self.inputs) if name != "t"] if self.inputs else []
+
+    def formulas(self) -> dict[str, str]:
+        """Each parameter's covariates. Unless told otherwise, the start takes all of them."""
+        formulas = dict(self.covariates)
+        if self.first_visit_rule.whole and formulas:
+            distinct = list(dict.fromkeys(formulas.values()))
+            formulas.setdefault("start", " + ".join(distinct))
+        return formulas
+
+    def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
+        encodings, covariates = {}, [np.ones((1, cohort.n_children))]
+        children = self._child_frame(cohort)
+        for formula in dict.fromkeys(self.formulas().values()):
+            encodings[formula], matrix = encode(formula, children, known.get(formula))
+            if encodings[formula].columns[:1] != ("Intercept",):
+                raise ModelError(f"The formula {formula!r} may not remove the implied intercept.")
+            covariates.append(matrix[1:])
+        features = [cohort.days / self.time_scale]
+        if self.inputs:
+            frame = self.visit_frame(cohort)
+            encodings[_INPUTS], matrix = encode(self.inputs, frame, known.get(_INPUTS))
+            features += [x for x, c in zip(matrix, encodings[_INPUTS].columns) if c != "Intercept"]
+        return Encoded(encodings, np.concatenate(covariates), features)
+
+    def structure(self, encodings: Encodings) -> Structure:
+        columns = encodings[_INPUTS].columns if self.inputs else ()
+        shown = self._parameters([f"input:{name}" for name in columns if name != "Intercept"])
+        self._require_known(shown)
+        fixed_noise = [Parameter("", "noise", "log")] * (not self.named("noise"))
+        parameters = sorted([*shown, *fixed_noise], key=lambda parameter: parameter.rank)
+        position = {parameter.name: k for k, parameter in enumerate(parameters)}
+
+        formulas, place, width = self.formulas(), {}, 1
+        for formula in dict.fromkeys(formulas.values()):
+            extra = encodings[formula].columns[1:]
+            place[formula], width = list(enumerate(extra, width)), width + len(extra)
+        terms = []
+        for name in (parameter.name for parameter in shown):
+            covariates = place[formulas[name]] if name in formulas else []
+            terms.append((name, position[name], 0))
+            terms += [(f"{name}:{label}", position[name], column) for column, label in covariates]
+        rule, random = self.first_visit_rule, [*(self.random or ()), "start"]
+        return Structure.of(
+            self.process,
+            parameters,
+            terms,
+            [position[parameter.name] for parameter in shown if parameter.name in random],
+            correlated=self.correlated,
+            first_visit="start" if rule.whole else "constant",
+            given=rule.whole and rule.conditioned,
+        )
+
+    def guess(self, structure: Structure, cohort: Cohort, features: Sequence[np.ndarray]) -> Guess:
+        t, spread = features[0], float(np.std(cohort.values))
+        moments = rough_moments(cohort, polynomial.polyvander(t, self.trend_degree).T)
+        rate = -np.log(moments.correlation) / np.median(np.delete(np.diff(t), cohort.last[:-1]))
+        typical = {"measurement_sd": typical_error(cohort)}
+        for p in self.own:
+            if p.role == "rate":
+                value = p.standing_for(rate)
+                typical[p.name] = Typical(value, 0.25 * (1 if p.link == "log" else abs(value)), 1)
+            elif p.role == "noise":
+                value = p.standing_for(np.sqrt(2 * rate) * moments.within_sd)
+                typical[p.name] = Typical(
+                    value, *(0.2, 0.5) if p.link == "log" else (0.2 * value, 1)
+                )
+        inputs = (name for name in structure.names if name.startswith("input:"))
+        for name, values in zip(inputs, features[1:]):
+            scale = rate * moments.between_sd / 2 / (np.std(values) or 1)
+            typical[name] = Typical(0, scale, self.guesses_from_data)
+        # The earliest third of first visits says most about the start.
+        firsts = cohort.first[np.argsort(t[cohort.first], kind="stable")]
+        early = cohort.values[firsts[: max(10, len(firsts) // 3)]]
+        typical["start"] = Typical(np.mean(early), max(float(np.std(early)), spread / 2))
+        if structure.layout.given:  # first values were chosen, and their source is wider
+            typical["start"] = Typical(np.mean(cohort.values[cohort.last]), 1.5 * spread)
+        typical |= self.typical(Rough(rate, moments.coefficients, moments.between_sd, t))
+        return Guess(*np.transpose([typical.get(name, Typical(0, 1)) for name in structure.names]))
+
+    def mean_basis(self, structure: Structure, features: Sequence[np.ndarray]) -> np.ndarray:
+        held = [np.roll(values, 1) for values in features[1:]]
+        return np.array([*self.drift_basis(features[0]), *held]).reshape(-1, len(features[0]))
+
+    def basis_units(
+        self, basis: np.ndarray, guess: Guess, structure: Structure, spread: float
+    ) -> Any:
+        scale = guess.scale[list(structure.layout.linear)]
+        units = np.full(len(basis), scale[0] * np.sqrt(np.mean(basis[0] ** 2)))
+        inputs = slice(len(self.named("linear")), len(basis))
+        sd = basis[inputs].std(axis=1)
+        units[inputs] = 2 * scale[inputs] * np.where(sd > 0, sd, 1)
+        return units
+
+    def for_one_child(self) -> Self:
+        return replace(self, random=(), first_visit="condition", measurement_error=False)
+
+    def options_in_words(self, structure: Structure, entry_day: float) -> list[str]:
+        random = [structure.names[p] for p in structure.shown if structure.names[p] != "start"]
+        kind = "" if len(random) < 2 else "correlated " if self.correlated else "independent "
+        effects = (
+            f"{kind}random effects on {listing(random, 20)}" if random else "no random effects"
+        )
+        covariates = "".join(f"; {name} ~ {formula}" for name, formula in self.covariates.items())
+        inputs = f"; inputs ~ {self.inputs}" if self.inputs else ""
+        start = f", from a random start at {entry_day:.4g} days" * structure.layout.has_start
+        error = "with" if self.measurement_error else "without"
+        return [
+            f"{effects[0].upper()}{effects[1:]}{covariates}{inputs}.",
+            f"The first visit is {self.first_visit_rule.words}{start}; {error} measurement error.",
+        ]
+
+    def _parameters(self, inputs: Sequence[str]) -> list[Parameter]:
+        """All of a child's, in the order that they are shown."""
+        added = [START] * self.first_visit_rule.whole
+        added += [MEASUREMENT_SD] * (self.measurement_error is True)
+        return [*self.own, *(Parameter(name, "linear") for name in inputs), *added]
+
+    def _require_known(self, parameters: list[Parameter], inputs_to_come: bool = False) -> None:
+        names = [parameter.name for parameter in parameters]
+        for name in [*self.covariates, *(self.random or ())]:
+            if name not in names and not (inputs_to_come and name.startswith("input:")):
+                raise ModelError(unknown("parameter", name, names))
+
+    def _child_frame(self, cohort: Cohort) -> pd.DataFrame:
+        columns = {}
+        for name in self.child_columns():
+            columns[name], changing = cohort.per_child(name)
+            if len(changing):
+                raise DataError(
+                    f"The covariate {name!r} changes within {len(changing):,} children "
+                    f"({listing(cohort.ids[changing[:3]])}). A covariate describes a child; "
+                    "put a time-varying term in `inputs` instead."
+                )
+        frame = pd.DataFrame(columns, index=pd.RangeIndex(cohort.n_children))
+        return frame.set_axis(cohort.visits.index[cohort.first])

@@ -1,0 +1,68 @@
+"""Simple moments of a cohort, from which fitting starts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgrowth.data.cohort import Cohort
+
+
+class Typical(NamedTuple):
+    """A parameter's starting value."""
+
+    mean: float
+    scale: float
+    """How far it might plausibly be from that, or differ between children."""
+    rate_power: float = 0.0
+    """The power of the rate that it follows, if the data's level and spread are to stay."""
+
+
+class Guess(NamedTuple):
+    """Each of a child's parameters' `Typical` values, as arrays."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    rate_power: np.ndarray
+    factor: np.ndarray | None = None
+    """Of the effects' covariance, where independent ones of SD `scale` would be a poor start."""
+
+
+def typical_error(cohort: Cohort) -> Typical:
+    """For the measurement SD, from the usual change between visits."""
+    jump = float(np.median(np.abs(np.diff(cohort.values))) or np.std(cohort.values))
+    return Typical(0.4 * jump, 0.2 * jump)
+
+
+class Moments(NamedTuple):
+    """A rough split of a cohort's variation, for starting values."""
+
+    coefficients: np.ndarray
+    between_sd: float
+    within_sd: float
+    correlation: float
+    """Between a child's successive deviations from its own level."""
+    residual: np.ndarray
+    """By visit, with gross outliers drawn in."""
+
+
+def rough_moments(cohort: Cohort, basis: np.ndarray) -> Moments:
+    """Regress on `basis` `[column, visit]`, and describe what is left."""
+    size = np.sqrt(np.mean(basis**2, axis=1)) + 1e-300
+    scaled = basis / size[:, None]
+    solution = np.linalg.lstsq(scaled @ scaled.T, scaled @ cohort.values, rcond=1e-13)[0]
+    residual = cohort.values - solution @ scaled
+    # Gross outliers would otherwise decide the start.
+    reach = 4 * np.quantile(np.abs(residual), 0.9)
+    residual = np.clip(residual, -reach, reach) if reach > 0 else residual
+    level = np.add.reduceat(residual, cohort.first) / cohort.counts
+    deviation = residual - np.repeat(level, cohort.counts)
+    total, pairs = float(np.mean(residual**2)), max(cohort.n_visits - cohort.n_children, 1)
+    within = max(float(deviation @ deviation) / pairs, 0.02 * total)
+    lagged = deviation[1:] * deviation[:-1]
+    lagged[cohort.last[:-1]] = 0
+    correlation = lagged.sum() / pairs / within
+    # Taking out each child's mean biases the correlation down, by about (1 + r) / visits.
+    correlation += (1 + correlation) * cohort.n_children / pairs
+    between = max(total - within, 0.1 * total)
+    correlation = np.clip(correlation, 0.1, 0.95)
+    return Moments(solution / size, between**0.5, within**0.5, correlation, residual)
