@@ -10,7 +10,7 @@ import pandas as pd
 
 import jaxgrowth as jg
 from benchmarks.common import best_of, rscript
-from jaxgrowth.analyses.velocity import METRICS
+from jaxgrowth.analyses.velocity.metrics import METRICS
 from jaxgrowth.analyses.velocity.tables import DENSITIES
 
 

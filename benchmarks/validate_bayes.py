@@ -20,8 +20,8 @@ from scipy.stats import chisquare
 
 import jaxgrowth as jg
 from benchmarks.common import in_processes
-from jaxgrowth.inference.bayes import SamplingWarning
 from jaxgrowth.inference.bayes.diagnostics import mixing
+from jaxgrowth.inference.bayes.posterior import SamplingWarning
 
 NAMES = ["alpha", "beta", "log_sigma"]
 MODEL = jg.OU(random=NAMES, first_visit="condition", measurement_error=False)

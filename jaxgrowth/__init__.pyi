@@ -18,9 +18,9 @@ from .analyses.studies.power import power as power
 from .analyses.studies.study import Scenario as Scenario
 from .analyses.studies.study import read_checkpoint as read_checkpoint
 from .analyses.studies.study import study as study
-from .analyses.velocity import fit_velocity as fit_velocity
-from .analyses.velocity import velocity as velocity
-from .analyses.velocity import velocity_tables as velocity_tables
+from .analyses.velocity.metrics import fit_velocity as fit_velocity
+from .analyses.velocity.metrics import velocity as velocity
+from .analyses.velocity.tables import velocity_tables as velocity_tables
 from .data.checks import check_cohort as check_cohort
 from .data.cohort import Cohort as Cohort
 from .data.reading import read_cohort as read_cohort
@@ -42,8 +42,8 @@ from .inference.maximum_likelihood.fitting import fit as fit
 from .inference.maximum_likelihood.likelihood import loglik as loglik
 from .inference.maximum_likelihood.separate_fits import fit_each as fit_each
 from .inference.results.fit import Fit as Fit
-from .inference.search import Search as Search
-from .inference.search import search as search
+from .inference.search.driver import search as search
+from .inference.search.result import Search as Search
 from .models.lmm import LMM as LMM
 from .models.parameters import Parameter as Parameter
 from .models.sde.base import SDE as SDE

@@ -48,7 +48,7 @@ def power(
 ) -> None:
     """Find power by simulation, and the fewest children that reach a target."""
     from jaxgrowth.analyses.studies.power import power as find_power
-    from jaxgrowth.analyses.velocity import METRICS
+    from jaxgrowth.analyses.velocity.metrics import METRICS
     from jaxgrowth.data.files.writing import check_table_output, write_table
     from jaxgrowth.models.lmm import LMM
 

@@ -52,8 +52,7 @@ def velocity(
     json: JsonFlag = False,
 ) -> None:
     """Growth velocity by five metrics, the conditional random slope among them."""
-    from jaxgrowth.analyses.velocity import velocity_tables
-    from jaxgrowth.analyses.velocity.tables import DENSITIES
+    from jaxgrowth.analyses.velocity.tables import DENSITIES, velocity_tables
     from jaxgrowth.analyses.velocity.visits import years_old
     from jaxgrowth.data.files.writing import check_table_output, write_table
 

@@ -1,6 +1,6 @@
 """A clean cohort: one row a visit, sorted by child and then by age."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
-from jaxgrowth.errors import DataError, unknown
+from jaxgrowth.errors import DataError, listing, unknown
 
 DAYS_PER_UNIT = {"days": 1.0, "weeks": 7.0, "months": 30.4375, "years": 365.25}
 PILE_UP = "Dropped rows pile up"
@@ -131,6 +131,16 @@ class Cohort:
         owners = offsets.searchsorted(changes, side="right") - 1
         return column.iloc[source].reset_index(drop=True), np.unique(owners)
 
+    def traits(self, names: Iterable[str], advice: str) -> pd.DataFrame:
+        """Columns that describe a child, by child. One that changes is refused with `advice`."""
+        columns = {}
+        for name in names:
+            columns[name], changing = self.per_child(name)
+            if len(changing):
+                who = f"{len(changing):,} children ({listing(self.ids[changing[:3]])})"
+                raise DataError(f"The column {name!r} changes within {who}. {advice}")
+        return pd.DataFrame(columns, index=pd.RangeIndex(self.n_children))
+
     def select(self, keep: np.ndarray) -> "Cohort":
         """The visits where `keep` is true. A child with none left disappears."""
         if keep.all():
@@ -152,3 +162,8 @@ class Cohort:
         size = f"{self.n_children:,} children, {self.n_visits:,} visits"
         line = f"Cohort({self.outcome} by {self.age} in {self.age_unit}: {size}{done})"
         return "\n".join([line, *self.cautions])
+
+
+def require_cohort(cohort: object) -> None:
+    if not isinstance(cohort, Cohort):
+        raise DataError(f"Expected a Cohort from read_cohort, but got {type(cohort).__name__}.")

@@ -46,7 +46,7 @@ class Packed(NamedTuple):
     device: Any
 
 
-def _round_up(least: int, base: int) -> int:
+def round_up(least: int, base: int) -> int:
     """Shapes grow fourfold, so that few are ever compiled."""
     while base < least:
         base *= 4
@@ -59,16 +59,16 @@ def pack(visits: Visits, devices: Sequence[Any]) -> list[Packed]:
     waiting = np.argsort(-counts, kind="stable")
     row_bytes = 8 * (len(visits.features) + 1)
     plans: list[tuple[np.ndarray, int, int, Any]] = []
-    capacity = _round_up(counts[waiting[0]] + 1, SMALLEST_CAPACITY)
+    capacity = round_up(counts[waiting[0]] + 1, SMALLEST_CAPACITY)
     one_shape = capacity * row_bytes * len(counts) < SMALL_COHORT_BYTES
     while len(waiting):
         device = devices[len(plans) % len(devices)]
         if not one_shape:
-            capacity = _round_up(counts[waiting[0]] + 1, SMALLEST_CAPACITY)
+            capacity = round_up(counts[waiting[0]] + 1, SMALLEST_CAPACITY)
         width = CPU_WIDTH
         if not is_host(device):
             most = min(len(counts) // len(devices), GPU_BLOCK_BYTES // (capacity * row_bytes))
-            width = _round_up(most, 4 * CPU_WIDTH)
+            width = round_up(most, 4 * CPU_WIDTH)
         plans.append((waiting[:width], width, capacity, device))
         waiting = waiting[width:]
     return spread(lambda plan: _fill(visits, counts, *plan), plans)

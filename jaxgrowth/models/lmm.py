@@ -16,6 +16,7 @@ from jaxgrowth.engine.state_space.transition import Measurement, Process, Transi
 from jaxgrowth.errors import ModelError, listing, require_choice
 from jaxgrowth.models.base import Encoded, Encodings, Model
 from jaxgrowth.models.formulas import encode, variables
+from jaxgrowth.models.formulas.encoding import encode_by_child
 from jaxgrowth.models.parameters import MEASUREMENT_SD, Parameter, Structure
 from jaxgrowth.models.starting_values import Guess, Moments, rough_moments, typical_error
 
@@ -95,22 +96,23 @@ class LMM(Model):
         return sorted({*variables(self.fixed), *variables(self.random or "0")} - {"t"})
 
     def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
-        frame = self.visit_frame(cohort)
-        encodings, columns = {}, {"Intercept": np.broadcast_to(1.0, cohort.n_visits)}
-        for role, formula in (("random", self.random), ("fixed", self.fixed)):
-            if formula:
-                encodings[role], matrix = encode(formula, frame, known.get(role))
-                columns |= dict(zip(encodings[role].columns, matrix))
         constant = [name for name in self.visit_columns() if not len(cohort.per_child(name)[1])]
-        if "fixed" not in known:
-            encodings["fixed"] = replace(encodings["fixed"], child_level=tuple(constant))
-        elif changing := set(known["fixed"].child_level) - set(constant):
+        if changing := set(known["fixed"].child_level if known else ()) - set(constant):
             raise ModelError(
                 f"The column {changing.pop()!r} changes within a child here, but the model was "
                 "fitted with it as a trait of the child."
             )
+        frame, own = self.visit_frame(cohort), known["fixed"].child_level if known else constant
+        encodings, columns = {}, {"Intercept": np.broadcast_to(1.0, cohort.n_visits)}
+        if self.random:
+            encodings["random"], matrix = encode(self.random, frame, known.get("random"))
+            columns |= dict(zip(encodings["random"].columns, matrix))
+        fixed, by_child, by_visit = encode_by_child(
+            self.fixed, frame, known.get("fixed"), set(own), cohort.first
+        )
+        encodings["fixed"], columns = replace(fixed, child_level=tuple(own)), columns | by_visit
         linear, traits = _split(encodings)
-        covariates = [columns[name][cohort.first] for name in ["Intercept", *traits]]
+        covariates = [np.ones(cohort.n_children), *(by_child[name] for name in traits)]
         features = [frame["t"].to_numpy(), *(columns[name] for name in linear)]
         return Encoded(encodings, np.array(covariates), features)
 
@@ -124,9 +126,8 @@ class LMM(Model):
             (label, position["Intercept" if label in trait else label], trait.get(label, 0))
             for label in encodings["fixed"].columns
         ]
-        terms += sorted(
-            ((p.name, k, 0) for k, p in enumerate(errors)), key=lambda t: t[0] != "residual_sd"
-        )
+        shown = sorted(errors, key=lambda parameter: parameter != _RESIDUAL_SD)
+        terms += [(parameter.name, errors.index(parameter), 0) for parameter in shown]
         return Structure.of(
             Regression(self.residual),
             [*errors, *(Parameter(name, "linear") for name in linear)],
@@ -163,9 +164,8 @@ class LMM(Model):
                 own, residual_sd = _own_curves(cohort, root.T @ random, moments)
                 spread = root @ own
             factor = np.transpose(np.linalg.qr(spread.T, mode="r"))
-        return Guess(
-            np.array([*shape, np.log(residual_sd), *error, *linear]), scale, 0 * scale, factor
-        )
+        mean = np.array([*shape, np.log(residual_sd), *error, *linear])
+        return Guess(mean, scale, 0 * scale, factor)
 
     def mean_basis(self, structure: Structure, features: Sequence[np.ndarray]) -> np.ndarray:
         return np.array(features[1:]).reshape(-1, len(features[0]))
@@ -243,9 +243,5 @@ def _split(encodings: Encodings) -> tuple[list[str], list[str]]:
         for column, reads in zip(fixed.columns, fixed.reads)
         if reads and set(reads) <= set(fixed.child_level) and column not in random
     ]
-    carried = [
-        *random,
-        *["Intercept"] * bool(traits),
-        *(c for c in fixed.columns if c not in traits),
-    ]
-    return list(dict.fromkeys(carried)), traits
+    others = [column for column in fixed.columns if column not in traits]
+    return list(dict.fromkeys([*random, *["Intercept"] * bool(traits), *others])), traits

@@ -108,12 +108,9 @@ class Parameterisation:
         layout = self.structure.layout
         shown = [layout.random.index(p) for p in self.structure.shown]
         start = len(shown) - 1 if layout.has_start else None
-        pairs = [
-            (i, j) for i, j in combinations(shown, 2) if (max(i, j), min(i, j)) in layout.entries
-        ]
-        return sorted(
-            ((j, i) if j == start else (i, j) for i, j in pairs), key=lambda p: p[0] == start
-        )
+        free = {*layout.entries, *((j, i) for i, j in layout.entries)}
+        pairs = [(j, i) if j == start else (i, j) for i, j in combinations(shown, 2)]
+        return sorted((pair for pair in pairs if pair in free), key=lambda pair: pair[0] == start)
 
     @cached_property
     def _listed(self) -> list[tuple[str, str]]:
@@ -179,12 +176,9 @@ class Parameterisation:
     def covariance(self, vector: Any, floor: float, xp: Any = np) -> Any:
         """Of the random effects, in the layout's order."""
         factor = self.factor(vector, xp)
-        extra = np.zeros(factor.shape[-2:])
-        if self.structure.layout.has_start:
-            extra[-1, -1] = floor**2
-        return factor @ xp.swapaxes(factor, -1, -2) + extra.reshape(
-            (1,) * (factor.ndim - 2) + extra.shape
-        )
+        extra = np.zeros((1,) * (factor.ndim - 2) + factor.shape[-2:])
+        extra[..., -1:, -1:] = floor**2 * self.structure.layout.has_start
+        return factor @ xp.swapaxes(factor, -1, -2) + extra
 
     def report(self, vector: Any, floor: float, xp: Any = np) -> Any:
         """The values that go with `labels`. A correlation with an effect of no variance is 0."""

@@ -54,9 +54,8 @@ class Parameter:
         for option, choices in (("role", ROLES), ("link", LINKS), ("support", _SIGNS)):
             require_choice(option, getattr(self, option), choices)
         links = {"rate": ("identity", "log"), "noise": ("log", "square"), "shape": LINKS}
-        require_choice(
-            f"link for a {self.role} parameter", self.link, links.get(self.role, ["identity"])
-        )
+        allowed = links.get(self.role, ["identity"])
+        require_choice(f"link for a {self.role} parameter", self.link, allowed)
 
     @property
     def sign(self) -> float:
@@ -116,9 +115,7 @@ class Structure(NamedTuple):
         roles, size = [parameter.role for parameter in parameters], len(random)
         n_shape = roles.index("noise")
         if roles.count("noise") > 1 or sum(p.rank == 0 for p in parameters) > 1:
-            raise ModelError(
-                "A model has one noise parameter, and at most one rate or signed shape."
-            )
+            raise ModelError("A model has one noise, and at most one rate or signed shape.")
         full = range(size) if correlated else [size - 1] * ("start" in roles)
         layout = Layout(
             process,

@@ -31,9 +31,7 @@ class StoredSDE(SDE):
         return []
 
     def slice(self, p: Mapping[str, Array], t0: Array, t1: Array) -> Slice:
-        raise ModelError(
-            f"A {self.kind}'s functions are not saved. Use load(path, model=your_model)."
-        )
+        raise ModelError(f"A {self.kind}'s functions are not saved. Use load(path, model=...).")
 
     def typical(self, rough: Rough) -> dict[str, Typical]:
         return {}
@@ -45,7 +43,9 @@ class StoredSDE(SDE):
 def model_record(model: Model) -> dict:
     """A model's options and, if it is the user's own, what it declares."""
     options = {f.name: getattr(model, f.name) for f in fields(model) if f.repr}
-    record = {"kind": type(model).__name__} | {k: v for k, v in options.items() if not callable(v)}
+    record: dict = {"kind": type(model).__name__} | {
+        k: v for k, v in options.items() if not callable(v)
+    }
     if isinstance(model, StoredSDE):
         record |= record.pop("options")
     if isinstance(model, SDE) and type(model) not in BUILT_IN.values():
@@ -54,6 +54,7 @@ def model_record(model: Model) -> dict:
 
 
 def _subclasses(cls: type) -> Iterator[Any]:
+    subclass: type
     for subclass in reversed(cls.__subclasses__()):  # the latest definition first
         yield from (subclass, *_subclasses(subclass))
 

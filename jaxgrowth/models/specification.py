@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, audit_table
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, audit_table, require_cohort
 from jaxgrowth.engine.blocks import Visits, spans
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.errors import DataError, ModelError, listing
@@ -153,8 +153,7 @@ def usable(model: Model, cohort: Cohort) -> tuple[Cohort, pd.DataFrame]:
 def check_arguments(model: object, cohort: object) -> None:
     if not isinstance(model, Model | Specification):
         raise ModelError(f"Expected a model such as OU() first, but got {type(model).__name__}.")
-    if not isinstance(cohort, Cohort):
-        raise DataError(f"Expected a Cohort from read_cohort, but got {type(cohort).__name__}.")
+    require_cohort(cohort)
 
 
 def bind(model: Model | Specification, cohort: Cohort) -> Bound:

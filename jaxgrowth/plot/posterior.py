@@ -12,7 +12,7 @@ from jaxgrowth.errors import JaxgrowthError, unknown
 from jaxgrowth.plot import style
 
 if TYPE_CHECKING:
-    from jaxgrowth.inference.bayes import Posterior
+    from jaxgrowth.inference.bayes.posterior import Posterior
 
 Labels = str | Sequence[str] | None
 

@@ -18,7 +18,7 @@ from jaxgrowth.analyses.prediction.streams import COLUMNS
 from jaxgrowth.analyses.prediction.streams import streams as streams_table
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import DataError, JaxgrowthError
-from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.results.support import Support
 from jaxgrowth.plot import style

@@ -7,8 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxgrowth.analyses.velocity import METRICS, Velocities, VelocityTables
+from jaxgrowth.analyses.velocity.metrics import METRICS, Velocities
 from jaxgrowth.analyses.velocity.options import Density
+from jaxgrowth.analyses.velocity.tables import VelocityTables
 from jaxgrowth.analyses.velocity.visits import in_years
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice
 from jaxgrowth.plot import style

@@ -8,7 +8,7 @@ from jaxgrowth.plot.posterior import posterior_intervals, traces
 from jaxgrowth.report.page import Alert, Bullets, Item, Section, picture, table
 
 if TYPE_CHECKING:
-    from jaxgrowth.inference.bayes import Posterior
+    from jaxgrowth.inference.bayes.posterior import Posterior
 
 PANELS = 18  # in one picture
 MAX_DRAWN = 72

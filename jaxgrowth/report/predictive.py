@@ -2,7 +2,7 @@
 
 from jaxgrowth.analyses.simulation.predictive_check import predictive_check
 from jaxgrowth.errors import JaxgrowthError
-from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.plot.studies import predictive_bands
 from jaxgrowth.report import page
 

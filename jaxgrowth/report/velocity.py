@@ -4,9 +4,9 @@ from dataclasses import asdict
 
 import pandas as pd
 
-from jaxgrowth.analyses.velocity import METRICS, VelocityTables
+from jaxgrowth.analyses.velocity.metrics import METRICS
 from jaxgrowth.analyses.velocity.options import Density
-from jaxgrowth.analyses.velocity.tables import TITLES
+from jaxgrowth.analyses.velocity.tables import TITLES, VelocityTables
 from jaxgrowth.files import PathLike, check_output
 from jaxgrowth.plot import velocity as plot
 from jaxgrowth.report import page

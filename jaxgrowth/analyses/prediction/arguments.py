@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxgrowth.errors import JaxgrowthError
-from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.errors import JaxgrowthError, require_count
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.models.specification import Population
 
 MAX_AGES = 3000
@@ -33,8 +33,7 @@ def checked_number(value: Any, name: str) -> float:
 def populations_of(fit: Estimate, draws: int) -> list[Population]:
     if not hasattr(fit, "populations"):
         raise JaxgrowthError(f"Expected a Fit or a Posterior first, but got {type(fit).__name__}.")
-    if not (isinstance(draws, int | np.integer) and draws > 0):
-        raise JaxgrowthError(f"draws is a positive whole number, not {draws!r}.")
+    require_count("draws", draws)
     return fit.populations(draws)
 
 

@@ -13,7 +13,7 @@ from jaxgrowth.analyses.prediction.schedule import held_ages, regular_visits, tr
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.prediction.moments import pair_moments
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, unknown
-from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.models.specification import Specification
 
 DEFAULT_AGES = 13
@@ -179,9 +179,8 @@ def _pairs(
 def _check_ages(fit: Estimate, start: np.ndarray, end: np.ndarray, extrapolate: bool) -> np.ndarray:
     """Which pairs have an age too far from the cohort's to be answered."""
     support, ages = fit.support, np.array([start, end])
-    wrong = np.isinf(ages) | (
-        (too_early(support, ages) | support.is_far_from(ages)) & (not extrapolate)
-    )
+    unsupported = too_early(support, ages) | support.is_far_from(ages)
+    wrong = np.isinf(ages) | (unsupported & (not extrapolate))
     if np.isinf(ages).any() or (wrong.size and wrong.any(0).all()):
         raise JaxgrowthError(
             f"The fit says nothing of the age {ages[wrong][0]:g}. It covers {support}. "

@@ -13,9 +13,9 @@ from jaxgrowth.analyses.prediction.forecast import make_request, predict_from
 from jaxgrowth.analyses.prediction.history import bind_history
 from jaxgrowth.analyses.prediction.schedule import latest_visits, plan, varying_columns
 from jaxgrowth.analyses.prediction.uncertainty import estimation_error
-from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.cohort import Cohort, require_cohort
 from jaxgrowth.engine.prediction.forecasting import Request
-from jaxgrowth.errors import DataError, JaxgrowthError, ModelError
+from jaxgrowth.errors import DataError, JaxgrowthError, ModelError, require_count
 from jaxgrowth.inference.intervals.limits import normal_quantile
 from jaxgrowth.inference.maximum_likelihood.fitting import fit
 from jaxgrowth.models.base import Model
@@ -67,17 +67,12 @@ def cross_validate(
     `seed` decides the folds and the origins. `device` is "auto", "cpu" or "gpu".
     """
     named, request = _named(models), make_request(threshold, level)._replace(scores=True)
-    if not isinstance(cohort, Cohort):
-        raise DataError(f"Expected a Cohort from read_cohort, but got {type(cohort).__name__}.")
+    require_cohort(cohort)
     given = cohort.n_visits
     for model in named.values():
         cohort = usable(model.modelled, cohort)[0]
-    if folds not in range(2, cohort.n_children + 1):
-        raise JaxgrowthError(
-            f"folds is a whole number from 2 to {cohort.n_children:,}, the children."
-        )
-    if not (isinstance(origins, int) and origins > 0):
-        raise JaxgrowthError(f"origins is a positive whole number, not {origins!r}.")
+    require_count("folds", folds, 2, cohort.n_children)
+    require_count("origins", origins)
     rng = np.random.default_rng(seed)
     fold = rng.permutation(cohort.n_children) % folds
     spans = _horizons(cohort, horizons)
@@ -96,9 +91,8 @@ def cross_validate(
                 raise type(error)(f"{name}, without fold {k + 1} of {folds}: {error}") from None
             found[name][:, held] = scores
     scored = np.asarray(np.isfinite(list(found.values())).all((0, 1)))
-    table = _table(
-        cohort, pairs.take(scored), spans, {k: v[:, scored] for k, v in found.items()}, request
-    )
+    found = {name: values[:, scored] for name, values in found.items()}
+    table = _table(cohort, pairs.take(scored), spans, found, request)
     table["skipped"] = np.bincount(pairs.horizon[~scored], minlength=len(spans))[table.pop("k")]
     table.attrs["visits_left_out"] = given - cohort.n_visits
     return table
@@ -107,9 +101,7 @@ def cross_validate(
 def _named(models: Any) -> dict[str, Model]:
     listed = [models] if isinstance(models, Model) else models
     if not isinstance(listed, Mapping | list | tuple):
-        raise ModelError(
-            f"Expected a model, or a list or dict of them, not {type(models).__name__}."
-        )
+        raise ModelError(f"Expected a model, or a list or dict, not {type(models).__name__}.")
     named: dict[str, Model] = {}
     for key, model in listed.items() if isinstance(listed, Mapping) else enumerate(listed, 1):
         if not isinstance(model, Model):

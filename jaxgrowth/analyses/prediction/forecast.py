@@ -20,9 +20,9 @@ from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.limits import require_rows
 from jaxgrowth.engine.integration.rules import MAX_NODES
 from jaxgrowth.engine.prediction.forecasting import Cases, EstimationError, Request, predict
-from jaxgrowth.errors import DataError, JaxgrowthError
+from jaxgrowth.errors import DataError, require_count
 from jaxgrowth.inference.intervals.limits import normal_quantile
-from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.models.specification import Population
 
 DRAWS = 100
@@ -68,17 +68,14 @@ def forecast(
     answer stands still. `device` is "auto", "cpu" or "gpu", and defaults to the fit's.
     """
     request = make_request(threshold, level)._replace(any_below=bool(any_below), nodes=nodes)
-    if nodes is not None and nodes not in range(2, MAX_NODES + 1):
-        raise JaxgrowthError(f"nodes is a whole number from 2 to {MAX_NODES}, not {nodes!r}.")
+    require_count("nodes", 2 if nodes is None else nodes, 2, MAX_NODES)
     populations, device = populations_of(fit, draws), device or fit.device
     if not isinstance(history, Cohort):
         raise DataError(f"The history is a Cohort from read_cohort, not {type(history).__name__}.")
     support, latest = fit.support.to(history.age_unit), history.ages[history.last]
     spacing = checked_spacing(spacing, support.gap)
-    if (
-        not extrapolate
-        and (support.is_far_from(history.ages) & (history.ages > support.high)).all()
-    ):
+    too_late = support.is_far_from(history.ages) & (history.ages > support.high)
+    if too_late.all() and not extrapolate:
         raise DataError(
             f"Every visit is well after the ages fitted, {support}. Check the history's age unit."
         )
@@ -108,10 +105,8 @@ def forecast(
         error = None if plug_in else estimation_error(fit, len(cases.covariates))
         found = predict_from(populations, error, cases, request, device)
 
-    table: dict[str, Any] = {
-        "id": history.ids.to_flat_index().repeat(len(grid)),
-        "age": np.tile(grid, history.n_children),
-    }
+    ids = history.ids.to_flat_index().repeat(len(grid))
+    table: dict[str, Any] = {"id": ids, "age": np.tile(grid, history.n_children)}
     for name in names:
         table[name] = np.full(coming.size, np.nan)
         table[name][rows] = found[name]

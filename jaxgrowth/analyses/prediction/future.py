@@ -111,9 +111,6 @@ def _from_table(
         # Every row counts, whether or not its age is asked for. A child with none gets an error.
         later = dates > cohort.ages[cohort.last][child]
         lacking = ~np.isin(owner, child[later])
-        owner, ages = (
-            np.append(child[later], owner[lacking]),
-            np.append(dates[later], ages[lacking]),
-        )
+        owner, ages = np.append(child[later], owner[lacking]), np.r_[dates[later], ages[lacking]]
     rows = known.get_indexer(pd.MultiIndex.from_arrays([owner, ages.round(6)]))
     return owner, ages, table[names].reset_index(drop=True).reindex(rows)

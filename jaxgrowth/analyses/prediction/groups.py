@@ -35,20 +35,13 @@ class Groups(NamedTuple):
 
 def group_children(cohort: Cohort, by: By, taken: Collection[str] = ()) -> Groups:
     """By columns that describe a child. Those with no value form a group of their own."""
-    columns = {}
-    for name in [by] if isinstance(by, str) else by or ():
-        columns[name], changing = cohort.per_child(name)
-        if len(changing):
-            raise DataError(
-                f"Cannot group by {name!r}: it changes within {len(changing):,} children "
-                f"({listing(cohort.ids[changing[:3]])})."
-            )
-        if name in taken:
-            raise DataError(f"Cannot group by {name!r}, a column of the result. Rename it.")
+    columns = [by] if isinstance(by, str) else list(by or ())
+    frame = cohort.traits(columns, "Group by a column that describes a child.")
+    if clashes := [name for name in columns if name in taken]:
+        raise DataError(f"Cannot group by {clashes[0]!r}, a column of the result. Rename it.")
     if not columns:
         return Groups(pd.DataFrame(index=range(1)), np.zeros(cohort.n_children, int))
-    frame = pd.DataFrame(columns)
-    codes = frame.groupby(list(columns), dropna=False, observed=True).ngroup().to_numpy()
+    codes = frame.groupby(list(frame), dropna=False, observed=True).ngroup().to_numpy()
     examples = np.unique(codes, return_index=True)[1]
     if len(examples) > MAX_LEVELS:
         raise DataError(

@@ -8,7 +8,7 @@ from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.names import key, who_score
 from jaxgrowth.engine.prediction.moments import pair_moments
 from jaxgrowth.errors import DataError
-from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.support import Support
 from jaxgrowth.models.specification import Bound, Specification, bind
 
@@ -67,10 +67,7 @@ def without_other_units(bound: Bound, fit: Estimate, device: str) -> tuple[Bound
     foreign = (odd | far).all(0) & ~far.all(0)
     if foreign.any():
         # A fit that took first visits as given can forecast well, yet know little of the mean.
-        moved = (
-            (centre + STEP * move) @ bound.covariates[:, foreign]
-            for move in coefficient_errors(fit, width)
-        )
+        moved = (centre + STEP * coefficient_errors(fit, width)) @ bound.covariates[:, foreign]
         means = [_expected(bound, x, ends[:, foreign], device)[0] for x in moved]
         se = np.linalg.norm(np.array(means) - mean[:, foreign], axis=0) / STEP
         clear = np.abs(values - mean)[:, foreign] > 4 * se

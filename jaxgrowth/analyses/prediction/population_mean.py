@@ -22,7 +22,7 @@ from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.prediction.moments import mean_paths
 from jaxgrowth.errors import DataError, ModelError
 from jaxgrowth.inference.intervals.limits import normal_quantile
-from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.results.support import Support
 from jaxgrowth.models.specification import Bound, Population, bind
@@ -80,10 +80,8 @@ def population_mean(
         exact = curve.average(varied[:1], kinds, weights)[0]
         if len(kinds) > BAND_CHILDREN:
             even = (np.arange(BAND_CHILDREN) + 0.5) / BAND_CHILDREN
-            kinds, weights = (
-                kinds[np.searchsorted(weights.cumsum(), even)],
-                np.full(len(even), 1 / len(even)),
-            )
+            kinds = kinds[np.searchsorted(weights.cumsum(), even)]
+            weights = np.full(len(even), 1 / len(even))
         curves = curve.average(varied, kinds, weights)
         curves += exact - curves[0]
         if isinstance(fit, Fit):

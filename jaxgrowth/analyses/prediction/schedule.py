@@ -96,7 +96,7 @@ def plan(
     They are sorted by `last` and then by age. `course` has the same children as `bound`, and holds
     the time-varying columns, each value from its age until the next. `values` are to be scored.
     """
-    model, cohort, history = bound.spec.model, bound.cohort, bound.visits
+    spec, model, cohort, history = bound.spec, bound.spec.model, bound.cohort, bound.visits
     last, case = np.unique(last, return_inverse=True)
     child, start = cohort.child[last], cohort.ages[last]
     values = np.zeros(len(ages)) if values is None else values
@@ -112,9 +112,7 @@ def plan(
     counts, varying = np.bincount(case), {}
     if course is not None:
         rows = latest_visits(course, child[case], ages[:, None])[:, 0]
-        varying = {
-            x: course.column(x).array.take(rows) for x in varying_columns(bound.spec, cohort)
-        }
+        varying = {x: course.column(x).array.take(rows) for x in varying_columns(spec, cohort)}
     features = features_at(bound, child, counts, ages, held, varying)
     if model.counting_process():
         number = np.arange(cohort.n_visits, dtype=float)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -92,10 +92,7 @@ def _grid(
     low, high = fit.support.low, fit.support.high
     origin, span = 0.0, PAPER_DAYS / DAYS_PER_UNIT[unit]
     if not ((low < PAPER_STARTS * span) & (PAPER_STARTS * span + span / 100 <= high)).any():
-        origin, span = (
-            low,
-            high - low,
-        )  # the paper's ages miss this cohort, so only its shape is kept
+        origin, span = low, high - low  # the paper's ages miss this cohort, but its shape serves
     step = span / 100 if step is None else checked_number(step, "step")
     if starts is None:
         end = min(high, origin + span) if end is None else checked_number(end, "end")
@@ -157,9 +154,7 @@ def _follow(
 
     size = TILE * FOLDS
     while size < len(who):
-        size += (
-            -(-size // (4 * TILE * FOLDS)) * TILE * FOLDS
-        )  # so that few shapes are ever compiled
+        size += -(-size // (4 * TILE * FOLDS)) * TILE * FOLDS  # so that few shapes are compiled
     who = np.pad(who, (0, size - len(who)), mode="edge")
     first = cohort.first[who]
     own = jax.device_put((parameters[:, who], features[0][first]))
@@ -179,17 +174,14 @@ def _follow(
         if len(features) > 1:
             held = latest_visits(cohort, who, ages[some]).T
             inputs = np.stack([x[held] for x in features[1:]], 1)
-        given: Any = (times[some[:, None] + [0, 1]], inputs, order.reshape(STEPS, TILE, -1, FOLDS))
+        given = (times[some[:, None] + [0, 1]], inputs, order.reshape(STEPS, TILE, -1, FOLDS))
         for k, front in enumerate(fronts):
             fronts[k], points = advance(spec.layout, *own, front, Steps(*given, sets[some, k]))
             reached.append(points)
-    moved = np.concatenate(
-        [np.concatenate(reached[k :: len(fronts)]) for k in range(len(fronts))], 2
-    )
+    by_set = [np.concatenate(reached[k :: len(fronts)]) for k in range(len(fronts))]
+    moved = np.concatenate(by_set, 2)[: len(ages) - 1, :, : len(begins)]
     paths = np.repeat(origins[:, None], FOLDS + 1, 1)
-    np.copyto(
-        paths[1:], moved[: len(ages) - 1, :, : len(begins)], where=np.isnan(origins[1:, None])
-    )
+    np.copyto(paths[1:], moved, where=np.isnan(origins[1:, None]))
     return ages, paths.reshape(len(ages), -1, len(grid.starts), len(grid.z))
 
 

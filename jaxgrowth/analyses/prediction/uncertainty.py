@@ -5,7 +5,7 @@ import numpy as np
 from jaxgrowth.engine.integration.rules import Effort
 from jaxgrowth.engine.prediction.estimation import EstimationError
 from jaxgrowth.inference.optimise.problem import Problem
-from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.specification import Bound
 

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, require_cohort
 from jaxgrowth.data.limits import MAX_LEVELS, MAX_ROWS, MAX_VISITS_PER_CHILD, require_within
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count
 
+_RANGES: dict[str, tuple[float, ...]] = {"jitter": (0,), "enrolment": (0,), "missed": (0, 1)}
+_RANGES |= {"dropout": (0, 1), "dropout_ratio": (1e-9,)}
 _PIECE_VISITS = 1_000_000  # a large cohort is drawn in pieces of about this size
 
 
@@ -90,8 +92,7 @@ class Design:
 
         For another number of children, `n_children`, they are resampled.
         """
-        if not isinstance(cohort, Cohort):
-            raise JaxgrowthError(f"Expected a Cohort to copy, but got {type(cohort).__name__}.")
+        require_cohort(cohort)
         size = cohort.n_children if n_children is None else n_children
         options.setdefault("first_visits", options.get("start") is None)
         options = {"age": cohort.age, "outcome": cohort.outcome} | options
@@ -103,21 +104,18 @@ class Design:
         for name, limits in _RANGES.items():
             _require_between(name, getattr(self, name), *limits)
         if self.dropout_ratio != 1 and not self.dropout:
-            raise JaxgrowthError(
-                "dropout_ratio multiplies the rate of dropout, so give dropout too."
-            )
+            raise JaxgrowthError("dropout_ratio multiplies the rate of dropout. Give dropout too.")
         for name in ("groups", "covariates", "inputs"):
             if not isinstance(getattr(self, name), Mapping):
                 raise JaxgrowthError(f"{name} is a mapping, by the name of each column.")
         for name, rule in self.inputs.items():
             if not callable(rule):
                 _require_between(f"The chance of {name}", rule, 0, 1)
+        covariates = self.covariates.items()
         tidy = {
             "ages": self._checked_ages(),
             "groups": {name: _shares(name, levels) for name, levels in self.groups.items()},
-            "covariates": {
-                k: v if callable(v) else _normal(k, v) for k, v in self.covariates.items()
-            },
+            "covariates": {k: v if callable(v) else _normal(k, v) for k, v in covariates},
             "start": None if self.start is None else _normal("start", self.start),
             "keep": (self.keep,) if isinstance(self.keep, str) else tuple(self.keep),
         }
@@ -217,12 +215,10 @@ class Design:
                 drawn = rule(rng, count) if callable(rule) else rng.normal(rule[0], rule[1], count)
                 table[name] = np.repeat(_one_each(name, drawn, count), counts)
             table[self.outcome] = table.pop(self.outcome)
-            visits = pd.DataFrame(table, index, copy=False)
+            visits, rows = pd.DataFrame(table, index, copy=False), int(counts.sum())
             for name, rule in self.inputs.items():
-                drawn = (
-                    rule(rng, visits) if callable(rule) else 1 * (rng.random(len(visits)) < rule)
-                )
-                visits[name] = _one_each(name, drawn, len(visits))
+                drawn = rule(rng, visits) if callable(rule) else 1 * (rng.random(rows) < rule)
+                visits[name] = _one_each(name, drawn, rows)
             offsets = np.append(0, np.cumsum(counts))
             yield Cohort(visits, offsets, self._id, self.age, self.age_unit, self.outcome)
 
@@ -243,9 +239,7 @@ class Design:
         ages = np.abs(np.add(self.ages, rng.uniform(-self.jitter, self.jitter, shape)))
         ages += rng.uniform(0, self.enrolment, (count, 1))
         if self.whole_days:
-            ages = (
-                np.floor(ages * DAYS_PER_UNIT[self.age_unit] + 0.5) / DAYS_PER_UNIT[self.age_unit]
-            )
+            ages = np.floor(ages * (days := DAYS_PER_UNIT[self.age_unit]) + 0.5) / days
             ages = ages.astype(int) if self.age_unit == "days" else ages
         attended = rng.random(shape) >= self.missed
         attended[:, 0] = True
@@ -297,18 +291,7 @@ class Design:
         return replace(self, ages=np.linspace(self.ages[0], self.ages[-1], count))
 
 
-_RANGES: dict[str, tuple[float, ...]] = {
-    "jitter": (0,),
-    "enrolment": (0,),
-    "missed": (0, 1),
-    "dropout": (0, 1),
-    "dropout_ratio": (1e-9,),
-}
-
-
 def _one_each(name: str, values: Any, count: int) -> np.ndarray:
-    if np.shape(values) != (count,):
-        raise JaxgrowthError(
-            f"The function for {name!r} must give {count:,} values, not {np.shape(values)}."
-        )
+    if (shape := np.shape(values)) != (count,):
+        raise JaxgrowthError(f"The function for {name!r} must give {count:,} values, not {shape}.")
     return np.asarray(values)

@@ -54,9 +54,8 @@ class _Children:
         waiting = np.arange(parameters.shape[1])
         while len(waiting):
             normals = rng.standard_normal((self.layout.n_nonlinear, len(waiting)))
-            drawn = parameters[:, waiting] = self.means[:, waiting] + _apply(
-                self.nonlinear, normals
-            )
+            drawn = self.means[:, waiting] + _apply(self.nonlinear, normals)
+            parameters[:, waiting] = drawn
             negative = (drawn[self.layout.noise] <= 0) & (not self.layout.log_noise)
             waiting = waiting[negative | (must_revert[waiting] & ~self._reverts(drawn))]
         return parameters
@@ -66,9 +65,8 @@ class _Children:
 
     def first_visit(self, parameters: np.ndarray) -> _FirstVisit:
         variance, mean, *slopes = first_values(self.layout, parameters, self.visits, self.device)
-        effects = _apply(
-            self.linear[self.layout.linear.start :].T, np.reshape(slopes, (-1, len(mean)))
-        )
+        by_slope = self.linear[self.layout.linear.start :].T
+        effects = _apply(by_slope, np.reshape(slopes, (-1, len(mean))))
         return _FirstVisit(mean, np.vstack([effects, np.sqrt(variance), self.error_sd(parameters)]))
 
     def draw_nonlinear_given(self, first: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -127,10 +125,8 @@ def draw_outcomes(
     parameters = parameters + _apply(children.linear, normals[:-2])
 
     error_sd = children.error_sd(parameters)
-    shocks, values = (
-        rng.standard_normal((layout.n_states, len(visits.values))),
-        np.zeros(len(visits.values)),
-    )
+    values = np.zeros(len(visits.values))
+    shocks = rng.standard_normal((layout.n_states, len(values)))
     values[starts] = first - error_sd * normals[-1]
     values = paths(layout, parameters, visits._replace(values=values), shocks, device)
     if layout.measured:

@@ -12,8 +12,8 @@ from jaxgrowth.data.limits import MAX_LEVELS, require_within
 from jaxgrowth.engine.runtime import n_cores, spread
 from jaxgrowth.errors import DataError, JaxgrowthError, require_count
 from jaxgrowth.inference.intervals.limits import normal_quantile
-from jaxgrowth.inference.results.estimate import Estimate
-from jaxgrowth.inference.results.summary import Summary
+from jaxgrowth.inference.results.base import Estimate
+from jaxgrowth.inference.results.summary import Shown, Summary
 from jaxgrowth.progress import report
 
 RATES = ("prevalence", "incidence")
@@ -23,7 +23,7 @@ _MAX_FIGURES = 100_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PredictiveCheck:
+class PredictiveCheck(Shown):
     """What `predictive_check` found."""
 
     table: pd.DataFrame
@@ -54,11 +54,7 @@ class PredictiveCheck:
         )
         return Summary.of("Predictive check", [line], table, [remark])
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    _shown = summary
 
 
 class _Cells:
@@ -73,24 +69,16 @@ class _Cells:
         n_bins = len(edges) - 1
         inside = np.flatnonzero((edges[0] <= cohort.ages) & (cohort.ages <= edges[-1]))
         if not len(inside):
-            raise DataError(
-                f"No visit is between {edges[0]:g} and {edges[-1]:g} {cohort.age_unit}."
-            )
+            raise DataError(f"No visit is from {edges[0]:g} to {edges[-1]:g} {cohort.age_unit}.")
         cell = group[inside] * n_bins + np.searchsorted(edges[1:-1], cohort.ages[inside], "right")
         self.rows = inside[np.argsort(cell, kind="stable")]
         cells, self.counts = np.unique(cell, return_counts=True)
         self.starts = np.cumsum(self.counts) - self.counts
         self.years = np.diff(cohort.days, prepend=0) / DAYS_PER_UNIT["years"]
         self.years[cohort.first] = 0
-        self.frame = pd.DataFrame(
-            {
-                "group": labels[cells // n_bins],
-                "age": self._sums(cohort.ages) / self.counts,
-                "age_from": edges[cells % n_bins],
-                "age_to": edges[cells % n_bins + 1],
-                "visits": self.counts,
-            }
-        )
+        labelled = {"group": labels[cells // n_bins], "age": self._sums(cohort.ages) / self.counts}
+        limits = {"age_from": edges[cells % n_bins], "age_to": edges[cells % n_bins + 1]}
+        self.frame = pd.DataFrame(labelled | limits | {"visits": self.counts})
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values[self.rows].astype(float), self.starts)

@@ -9,14 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.simulation import first_values
 from jaxgrowth.analyses.simulation.design import Design
+from jaxgrowth.analyses.simulation.first_values import (
+    columns_behind,
+    modelled_differences,
+    without_differences,
+)
 from jaxgrowth.analyses.simulation.outcomes import draw_outcomes
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count
 from jaxgrowth.inference.maximum_likelihood.likelihood import resolve
-from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.models.base import Encoded, Model
 from jaxgrowth.models.first_visit import RULES, entry_day, is_of_start
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
@@ -130,11 +134,6 @@ class Simulator:
             return replace(self.model, first_visit="given")
         return self.model
 
-    @cached_property
-    def _every_visit(self) -> Model:
-        """The model in a form that sets no visit aside for being a child's first."""
-        return self.model.modelled
-
     def draw(self, seed: int, replicate: int) -> Draw:
         """One cohort. Replicates of one seed are independent."""
         require_count("seed", seed, 0)
@@ -145,19 +144,14 @@ class Simulator:
         design, schedules = self.design, self._schedules(planning)
         leading = next(schedules)
         population = self._population(*leading, choosing)
+        spec, device = population.spec, self.device
 
         def grow(schedule: Cohort, encoded: Encoded) -> Cohort:
-            visits = Visits(
-                encoded.features, schedule.values, schedule.offsets, population.spec.entry
-            )
+            visits = Visits(encoded.features, schedule.values, schedule.offsets, spec.entry)
             first = design.first_values(schedule, growing)
             if first is not None and self._moved:
-                first = first + first_values.modelled_differences(
-                    population, schedule, self._moved, self.device
-                )
-            values = draw_outcomes(
-                population, encoded.covariates, visits, first, growing, self.device
-            )
+                first = first + modelled_differences(population, schedule, self._moved, device)
+            values = draw_outcomes(population, encoded.covariates, visits, first, growing, device)
             whole = replace(schedule, visits=schedule.visits.assign(**{design.outcome: values}))
             return design.after_dropout(whole, leaving)
 
@@ -182,7 +176,7 @@ class Simulator:
             return []  # the model says nothing of first visits
         if not (self.populations and self.design.first_visits):
             return self._columns
-        asked = first_values.columns_behind([*self.params, *self.tested], self.populations[0].spec)
+        asked = columns_behind([*self.params, *self.tested], self.populations[0].spec)
         return [name for name in self._columns if name in {*asked, *self.design.drawn_columns}]
 
     @cached_property
@@ -193,7 +187,7 @@ class Simulator:
             return design
         if not (copied := [name for name in self._moved if name not in design.drawn_columns]):
             return design
-        return replace(design, template=first_values.without_differences(design.template, copied))
+        return replace(design, template=without_differences(design.template, copied))
 
     def mean_value(self, label: str) -> float:
         """A parameter's mean over an estimate's populations."""
@@ -211,7 +205,7 @@ class Simulator:
                 time = planned.days / model.time_scale
                 yield planned, memory["children"]._replace(features=[time])
                 continue
-            schedule, audit = usable(self._every_visit, self._as_fitted(planned))
+            schedule, audit = usable(model.modelled, self._as_fitted(planned))
             schedule, encoded = replace(schedule, audit=audit), model.encode(schedule, known)
             known = encoded.encodings
             if design.fixes_visits:
@@ -287,6 +281,5 @@ def _join(first: Cohort, rest: Iterator[Cohort], most_visits: int) -> Cohort:
     columns |= dict(pd.concat(others, ignore_index=True).items())
     visits = pd.DataFrame({name: columns[name] for name in first.visits}, copy=False)
     offsets = np.append(0, np.cumsum(np.concatenate(counts)))
-    return replace(
-        first, visits=visits, offsets=offsets, audit=pd.concat(audits, ignore_index=True)
-    )
+    audit = pd.concat(audits, ignore_index=True)
+    return replace(first, visits=visits, offsets=offsets, audit=audit)

@@ -42,18 +42,11 @@ class Bootstrap(Simulated):
     def table(self) -> pd.DataFrame:
         """`estimate, bias, se`, and the percentile interval as `lower, upper`."""
         draws, tail = self.draws, (1 - self.level) / 2
-        return pd.DataFrame(
-            {
-                "estimate": self.estimates,
-                "bias": draws.mean() - self.estimates,
-                "se": draws.std(),
-                "lower": draws.quantile(tail),
-                "upper": draws.quantile(1 - tail),
-            }
-        )
+        table = {"estimate": self.estimates, "bias": draws.mean() - self.estimates}
+        limits = {"lower": draws.quantile(tail), "upper": draws.quantile(1 - tail)}
+        return pd.DataFrame(table | {"se": draws.std()} | limits)
 
     def summary(self) -> Summary:
-        """Text in a terminal, and a table in a notebook."""
         line = f"{len(self.draws):,} refits; {100 * self.level:g}% percentile intervals."
         remarks = failure_remarks(self.replicates)
         return Summary.of("Parametric bootstrap", [line], self.table, remarks)

@@ -88,14 +88,10 @@ def _table(scenario: str, method: str, by_replicate: Mapping[int, Outcome]) -> p
     blank = np.full((len(every), 1 + len(COLUMNS)), np.nan)
     numbers = np.vstack([np.column_stack([t, a.values]) if a.terms else blank for a, t in outcomes])
     owner = np.repeat(np.arange(len(answers)), list(map(len, terms)))
-    return pd.DataFrame(
-        {
-            "scenario": scenario,
-            "method": method,
-            "replicate": np.array(list(by_replicate))[owner],
-            "term": [term for own in terms for term in own],
-            **dict(zip(["truth", *COLUMNS], numbers.T)),
-            "boundary": np.array([answer.boundary for answer in answers])[owner],
-            "failure": np.array([answer.failure for answer in answers], object)[owner],
-        }
+    keys = {"scenario": scenario, "method": method, "replicate": np.array([*by_replicate])[owner]}
+    return pd.DataFrame(keys).assign(
+        term=[term for own in terms for term in own],
+        **dict(zip(["truth", *COLUMNS], numbers.T)),
+        boundary=np.array([answer.boundary for answer in answers])[owner],
+        failure=np.array([answer.failure for answer in answers], object)[owner],
     )

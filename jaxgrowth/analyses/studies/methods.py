@@ -114,13 +114,8 @@ class Method(Analysis):
         if not isinstance(analysis, Model):
             # In turn, since a user's function need not be safe on several threads.
             return [_guarded(self._answer, analysis, c, batch.level) for c in batch.cohorts]
-        fits = fit_many(
-            spread(self.model_for, batch.draws),
-            batch.cohorts,
-            integration=self.integration,
-            reml=self.reml,
-            device=batch.device,
-        )
+        options: dict = {"integration": self.integration, "reml": self.reml, "device": batch.device}
+        fits = fit_many(spread(self.model_for, batch.draws), batch.cohorts, **options)
         return [_guarded(self._answer, _returned, fit, batch.level) for fit in fits]
 
     def _answer(self, function: Callable[[Any], Any], argument: Any, level: float) -> Answer:
@@ -135,9 +130,8 @@ class Method(Analysis):
             answer = Answer(tuple(table.index), values, "", result.on_boundary, result.spec)
             if self.derived:
                 more = read_answer(self.derived(result), level, "statistic")
-                answer = answer._replace(
-                    terms=answer.terms + more.terms, values=np.vstack([values, more.values])
-                )
+                values = np.vstack([values, more.values])
+                answer = answer._replace(terms=answer.terms + more.terms, values=values)
         if len(set(answer.terms)) < len(answer.terms):
             raise JaxgrowthError(f"Two terms share a name, among {listing(answer.terms, 20)}.")
         if not isinstance(self.terms, Mapping):
@@ -262,12 +256,8 @@ class VelocityMethod(Analysis):
         return Answer(tuple(f"velocity:{labels[k]}" for k in kept), values, boundary=vanished)
 
     def _regressors(self, cohort: Cohort, velocities: Velocities) -> tuple[Any, np.ndarray]:
-        columns = {}
-        for name in self.columns():
-            columns[name], changing = cohort.per_child(name)
-            if len(changing):
-                raise DataError(f"{name!r} changes within children, so it cannot compare them.")
-        frame = pd.DataFrame(columns).iloc[cohort.ids.get_indexer(velocities.children.index)]
+        traits = cohort.traits(self.columns(), "So it cannot compare them.")
+        frame = traits.iloc[cohort.ids.get_indexer(velocities.children.index)]
         encoding, matrix = encode(self.by, frame)
         return encoding.columns, matrix.T
 

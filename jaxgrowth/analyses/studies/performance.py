@@ -67,7 +67,7 @@ def _measures(group: pd.DataFrame, level: float) -> dict[str, float]:
     worked = (group["failure"] == "").to_numpy()
     names = ["truth", "estimate", "se", "lower", "upper", "p"]
     truth, estimate, se, lower, upper, p = group[names].to_numpy()[worked].T
-    error = estimate - truth
+    error, has_limits = estimate - truth, ~np.isnan(upper - lower)
     # Under a Posterior the truth itself varies, and that is no part of the estimator's spread.
     spread = estimate if np.isnan(truth).any() else error
     count = np.sum(~np.isnan(spread))
@@ -77,15 +77,11 @@ def _measures(group: pd.DataFrame, level: float) -> dict[str, float]:
         "empirical_se": (empirical, empirical / np.sqrt(2 * (count - 1))),
         "model_se": _root_mean_square(se),
         "rmse": _root_mean_square(error),
-        "coverage": _share(
-            (lower <= truth) & (truth <= upper), ~(np.isnan(error) | np.isnan(upper - lower))
-        ),
+        "coverage": _share((lower <= truth) & (truth <= upper), has_limits & ~np.isnan(error)),
         "rejection": _share(p < 1 - level, ~np.isnan(p)),
     }
     row: dict[str, float] = {"used": int(worked.sum()), "failed": int((~worked).sum())}
     row |= {"truth": _mean(truth)[0], "mean": _mean(estimate)[0]}
-    return row | {
-        name + suffix: value
-        for name, pair in measures.items()
-        for suffix, value in zip(("", "_mcse"), pair)
-    }
+    for name, pair in measures.items():
+        row[name], row[f"{name}_mcse"] = pair
+    return row

@@ -24,7 +24,7 @@ from jaxgrowth.data.limits import MAX_ROWS
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count, unknown
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.intervals.limits import normal_quantile
-from jaxgrowth.inference.results.estimate import Estimate
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.models.base import Model
 
@@ -75,11 +75,8 @@ class Power(Simulated):
         share = table["power"] / used
         centre = (share + z**2 / (2 * used)) / (1 + z**2 / used)
         reach = z * np.sqrt(share * (1 - share) / used + (z / (2 * used)) ** 2) / (1 + z**2 / used)
-        limits = {
-            "lower": (centre - reach).clip(0, share),
-            "upper": (centre + reach).clip(share, 1),
-        }
-        return table.assign(power=share, **limits).reset_index()
+        lower, upper = (centre - reach).clip(0, share), (centre + reach).clip(share, 1)
+        return table.assign(power=share, lower=lower, upper=upper).reset_index()
 
     def sample_size(self, target: float | None = None) -> pd.DataFrame:
         """For each number of visits and effect, the fewest children that give the `target` power.
@@ -104,7 +101,6 @@ class Power(Simulated):
         return table.astype(dict.fromkeys(sizes, "Int64"))
 
     def summary(self) -> Summary:
-        """Text in a terminal, and a table in a notebook."""
         line = f"Two-sided tests at {100 * self.alpha:g}%, with 95% Monte Carlo intervals."
         remarks = []
         for row in self.sample_size().itertuples() if self.target else ():
@@ -254,18 +250,9 @@ def power(
         sized = replace(spaced, n_children=point.n_children)
         return replace(base, simulator=replace(base.simulator, design=sized, params=values))
 
-    runner = Runner(
-        cache(job),
-        [base.definition(), term, visits is None, effects is None],
-        list(base.methods),
-        replicates=replicates,
-        seed=seed,
-        level=1 - alpha,
-        checkpoint=checkpoint,
-        client=client,
-        batch_size=batch_size,
-        progress=progress,
-    )
+    definition = [base.definition(), term, visits is None, effects is None]
+    options = replicates, seed, 1 - alpha, checkpoint, client, batch_size, progress
+    runner = Runner(cache(job), definition, list(base.methods), *options)
 
     def at(points: Sequence[_Point]) -> Power:
         named = {str(point): point for point in sorted(points)}

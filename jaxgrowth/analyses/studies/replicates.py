@@ -33,6 +33,7 @@ Wanted = Mapping[str, Sequence[int]]
 """Some replicates of each of some jobs, by name."""
 
 
+@dataclass(eq=False)
 class Runner:
     """Each replicate of each named job is run once, however often it is asked for.
 
@@ -40,43 +41,38 @@ class Runner:
     study's declared inputs. The rest are the options of `study`.
     """
 
-    def __init__(
-        self,
-        job_named: Callable[[str], Job],
-        definition: Any,
-        methods: Sequence[str],
-        *,
-        replicates: int,
-        seed: int,
-        level: float,
-        checkpoint: PathLike | None,
-        client: Any,
-        batch_size: int | None,
-        progress: Progress,
-    ) -> None:
-        require_count("replicates", replicates)
-        require_count("seed", seed, 0)
-        require_count("batch_size", 1 if batch_size is None else batch_size)
-        normal_quantile(level)
-        if not (client is None or hasattr(client, "scheduler_info")):
-            raise JaxgrowthError(f"client is a dask.distributed Client, not {client!r}.")
-        self.replicates, self.seed, self.level = replicates, int(seed), float(level)
-        self.client, self.batch_size, self.progress = client, batch_size, progress
-        self._job, self._definition, self._methods = job_named, definition, list(methods)
-        self._path = checkpoint
+    job_named: Callable[[str], Job]
+    definition: Any
+    methods: list[str]
+    replicates: int
+    seed: int
+    level: float
+    path: PathLike | None
+    client: Any
+    batch_size: int | None
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        require_count("replicates", self.replicates)
+        require_count("seed", self.seed, 0)
+        require_count("batch_size", 1 if self.batch_size is None else self.batch_size)
+        normal_quantile(self.level)
+        if not (self.client is None or hasattr(self.client, "scheduler_info")):
+            raise JaxgrowthError(f"client is a dask.distributed Client, not {self.client!r}.")
+        self.seed, self.level = int(self.seed), float(self.level)
         self._checkpoint: Checkpoint | None = None
         self._done: dict[str, Replicates] = {}
 
     def run(self, names: Sequence[str]) -> pd.DataFrame:
         """A row for each of the named jobs, and each method, replicate and term."""
-        analyses = self.replicates * len(names) * len(self._methods)
+        analyses = self.replicates * len(names) * len(self.methods)
         require_within(analyses, MAX_ANALYSES, "The study", "analyses", "Split it, by scenario.")
         for name in names:
-            self._job(name).simulator.draw(self.seed, 0)  # a mistake in the last shows at once
+            self.job_named(name).simulator.draw(self.seed, 0)  # a mistake in the last shows at once
         every = range(self.replicates)
         with reporting.spinner(self.progress is True):
-            if self._path is not None and self._checkpoint is None:
-                self._resume(self._path)
+            if self.path is not None and self._checkpoint is None:
+                self._resume(self.path)
             waiting = {n: [k for k in every if k not in self._done.get(n, ())] for n in names}
             count = sum(map(len, waiting.values()))
             if count and self._checkpoint and not self._checkpoint.is_current:
@@ -89,21 +85,19 @@ class Runner:
                 for name, batch in results:
                     self._keep(name, batch)
                     meter.advance(len(batch))
-        return tabulate({n: {k: self._done[n][k] for k in every} for n in names}, self._methods)
+        return tabulate({n: {k: self._done[n][k] for k in every} for n in names}, self.methods)
 
     @property
     def notes(self) -> list[str]:
         """What a reader of the results should know."""
         if self._checkpoint is None or self._checkpoint.is_current:
             return []
-        return [
-            "These replicates were stored by another release, whose defaults may have differed."
-        ]
+        return ["These replicates were stored by another release, whose defaults may differ."]
 
     @cached_property
     def _header(self) -> dict[str, Any]:
-        study = fingerprint([self._definition, self.seed, self.level])
-        return {"study": study, "methods": self._methods, "seed": self.seed, "level": self.level}
+        study = fingerprint([self.definition, self.seed, self.level])
+        return {"study": study, "methods": self.methods, "seed": self.seed, "level": self.level}
 
     def _resume(self, path: PathLike) -> None:
         checkpoint = self._checkpoint = Checkpoint.open_or_begin(path, self._header)
@@ -112,16 +106,13 @@ class Runner:
         self._done = checkpoint.read()
         for name in self._done:
             try:
-                self._job(name)
+                self.job_named(name)
             except KeyError:
                 raise self._refusal(f"it has the scenario {name!r}") from None
         # Another release's replicates need only be this study's, until one would be added.
-        test = (
-            witnesses.agree if checkpoint.is_current else partial(witnesses.same_study, self.level)
-        )
-        self._require_stored(
-            {name: witnesses.choose(done) for name, done in self._done.items()}, test
-        )
+        lenient = partial(witnesses.same_study, self.level)
+        chosen = {name: witnesses.choose(done) for name, done in self._done.items()}
+        self._require_stored(chosen, witnesses.agree if checkpoint.is_current else lenient)
 
     def _require_stored(self, wanted: Wanted, test: Callable = witnesses.agree) -> None:
         if change := self._first_change(self._done, wanted, test):
@@ -132,7 +123,7 @@ class Runner:
 
     def _refusal(self, why: str) -> JaxgrowthError:
         return JaxgrowthError(
-            f"{self._path} is the checkpoint of a different study: {why}. It was left alone, and "
+            f"{self.path} is the checkpoint of a different study: {why}. It was left alone, and "
             "jaxgrowth.read_checkpoint gives its results. Give another path, or remove the file."
         )
 
@@ -146,7 +137,7 @@ class Runner:
                 for index, outcomes in batch.items():
                     if len(known[name][index]) != len(outcomes):
                         return f"replicate {index} of {name!r}, with another number of methods,"
-                    for method, *pair in zip(self._methods, known[name][index], outcomes):
+                    for method, *pair in zip(self.methods, known[name][index], outcomes):
                         if not test(*pair):
                             return f"replicate {index} of {name!r}, by the method {method!r},"
         return ""
@@ -167,7 +158,7 @@ class Runner:
 
     def _results(self, wanted: Wanted) -> Generator:
         """A job's name and some of its replicates, for each batch as it is finished."""
-        jobs, batches = {name: self._job(name) for name in wanted}, []
+        jobs, batches = {name: self.job_named(name) for name in wanted}, []
         for name, indices in wanted.items():
             size = self.batch_size or self._default_batch(jobs[name])
             batches += [(name, indices[k : k + size]) for k in range(0, len(indices), size)]
@@ -223,9 +214,8 @@ class _Meter:
         now, left = time.monotonic(), self.waiting - self.run
         message = f"{self.total - left:,} of {self.total:,} replicates"
         if self.run:
-            message += (
-                f", about {timedelta(seconds=round((now - self.began) * left / self.run))} left"
-            )
+            wait = timedelta(seconds=round((now - self.began) * left / self.run))
+            message += f", about {wait} left"
         reporting.report(message)
         if callable(self.progress):
             self.progress(self.total - left, self.total)

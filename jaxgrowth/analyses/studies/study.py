@@ -1,5 +1,6 @@
 """Simulation studies: scenarios by methods by replicates."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -15,12 +16,12 @@ from jaxgrowth.analyses.studies.methods import Analysis, Method, VelocityMethod
 from jaxgrowth.analyses.studies.own_model import OwnModel, in_words
 from jaxgrowth.analyses.studies.performance import MEASURES, failure_remarks, failures, performance
 from jaxgrowth.analyses.studies.replicates import Progress, Runner
-from jaxgrowth.analyses.velocity import METRICS
+from jaxgrowth.analyses.velocity.metrics import METRICS
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice
 from jaxgrowth.files import PathLike
-from jaxgrowth.inference.results.estimate import Estimate
-from jaxgrowth.inference.results.summary import Summary
+from jaxgrowth.inference.results.base import Estimate
+from jaxgrowth.inference.results.summary import Shown, Summary
 from jaxgrowth.models.base import Model
 
 
@@ -91,7 +92,7 @@ def _scenarios(given: Any) -> dict[str, Scenario]:
     return _by_name("scenario", list(given), made)
 
 
-class Simulated:
+class Simulated(Shown):
     """A result that shows as its summary, and whose failures can be listed."""
 
     replicates: pd.DataFrame
@@ -101,14 +102,12 @@ class Simulated:
         """The number of failed replicates, by scenario, method and reason."""
         return failures(self.replicates)
 
+    @abstractmethod
     def summary(self) -> Summary:
-        raise NotImplementedError
+        """Text in a terminal, and a table in a notebook."""
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    def _shown(self) -> Summary:
+        return self.summary()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,7 +127,6 @@ class Study(Simulated):
         return performance(self.replicates, self.level)
 
     def summary(self) -> Summary:
-        """Text in a terminal, and a table in a notebook."""
         table, count = self.table, self.replicates["replicate"].nunique()
         shown = table[["failed", "truth"]].copy()
         for name in MEASURES:
@@ -180,18 +178,9 @@ def study(
     is as in `fit`.
     """
     jobs = {name: scenario.job(methods, device) for name, scenario in _scenarios(scenarios).items()}
-    runner = Runner(
-        jobs.__getitem__,
-        {name: job.definition() for name, job in jobs.items()},
-        list(next(iter(jobs.values())).methods),
-        replicates=replicates,
-        seed=seed,
-        level=level,
-        checkpoint=checkpoint,
-        client=client,
-        batch_size=batch_size,
-        progress=progress,
-    )
+    definition = {name: job.definition() for name, job in jobs.items()}
+    options = replicates, seed, level, checkpoint, client, batch_size, progress
+    runner = Runner(jobs.__getitem__, definition, list(next(iter(jobs.values())).methods), *options)
     notes = [_how_fitted(job.simulator) for job in jobs.values() if methods is None]
     rows = runner.run(list(jobs))
     return Study(rows, level, seed, (*dict.fromkeys(notes), *runner.notes))

@@ -28,13 +28,8 @@ def low_later(selection: Selection, threshold: float, by_age: float) -> np.ndarr
 
 def recorded(selection: Selection, column: str) -> np.ndarray:
     """The user's own event for each child, or NaN."""
-    cohort = selection.cohort
-    values, changing = cohort.per_child(column)
-    if len(changing):
-        raise DataError(
-            f"The event {column!r} needs one value for each child, and changes within "
-            f"{listing(cohort.ids[changing])}. It may be left empty at the other visits."
-        )
+    advice = "The event needs one value for each child. It may be empty at the other visits."
+    values = selection.cohort.traits([column], advice)[column]
     known = values.dropna().astype(str)
     events = known.str.strip().str.lower().map(_ANSWERS).astype(float)
     if events.isna().any():

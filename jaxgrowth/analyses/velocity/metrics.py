@@ -138,10 +138,8 @@ def measure(selection: Selection, density: Density) -> Velocities:
         "conditional_delta": _given(last, baseline),
         "fixed_slope": lines.coefficients[1],
     }
-    for unexplained in (raw["conditional_delta"], _given(raw["fixed_slope"], baseline)):
-        _require_variation(
-            selection, "changes alike in all children with one baseline", unexplained
-        )
+    for left in (raw["conditional_delta"], _given(raw["fixed_slope"], baseline)):
+        _require_variation(selection, "changes alike in all children with one baseline", left)
 
     slopes, failures, against_who = {}, {}, {}
     for metric, condition in zip(_MIXED, (None, baseline)):

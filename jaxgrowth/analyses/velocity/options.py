@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
-from jaxgrowth.errors import JaxgrowthError, require_choice
+from jaxgrowth.errors import JaxgrowthError, require_choice, require_count
 
 Density = int | str
 
@@ -45,8 +45,7 @@ class Options:
             require_number("z_limit", self.z_limit, above=0)
         if self.baseline_by is not None:
             require_number("baseline_by", self.baseline_by)
-        if not (isinstance(self.min_visits, Integral) and self.min_visits >= 2):
-            raise JaxgrowthError(f"min_visits is a whole number from 2, not {self.min_visits!r}.")
+        require_count("min_visits", self.min_visits, 2)
 
 
 def require_number(name: str, value: Any, above: float = -math.inf) -> None:

@@ -65,9 +65,8 @@ class VelocityTables:
 
         def row(at: Velocities) -> dict[str, float]:
             span = np.mean(at.series.years[at.series.last] - at.series.years[at.series.first])
-            means = dict.fromkeys(
-                ["delta", "conditional_delta"], at.children["delta"].mean() / span
-            )
+            change = at.children["delta"].mean() / span
+            means = {"delta": change, "conditional_delta": change}
             means["fixed_slope"] = at.children["fixed_slope"].mean()
             return means | {metric: slopes.mean_slope for metric, slopes in at.slopes.items()}
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.analyses.velocity.options import Density, Options
-from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, require_cohort
 from jaxgrowth.errors import DataError
 
 SAME_AGE = 1e-9  # in years
@@ -97,9 +97,7 @@ class Selection:
         return pd.DataFrame({"reason": reason[~self.kept]}, index=self.cohort.ids[~self.kept])
 
     def notes(self) -> list[str]:
-        notes = [
-            f"Children left out with {why}: {len(who):,}." for why, who in self.reasons.items()
-        ]
+        notes = [f"Children left out with {why}: {len(x):,}." for why, x in self.reasons.items()]
         if len(self.extreme):
             limit = self.options.z_limit
             notes.append(f"Visits left out for being past ±{limit:g}: {len(self.extreme):,}.")
@@ -107,8 +105,7 @@ class Selection:
 
 
 def select(cohort: Cohort, options: Options) -> Selection:
-    if not isinstance(cohort, Cohort):
-        raise DataError(f"Expected a Cohort from read_cohort, but got {type(cohort).__name__}.")
+    require_cohort(cohort)
     ages, slack = cohort.ages, SAME_AGE / in_years(cohort)
     inside = (ages >= options.start - slack) & (ages <= options.end + slack)
     usable = inside & plausible(cohort.values, options)

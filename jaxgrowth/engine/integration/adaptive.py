@@ -12,6 +12,9 @@ from jaxgrowth.engine.integration.rules import Rule
 from jaxgrowth.engine.runtime import settle
 from jaxgrowth.engine.state_space.matrices import total
 
+Attempt = tuple[Array, Array, Array, Array]
+"""The log-likelihood, the score, a better placement, and the present one's mismatch."""
+
 
 class Integral(Module):
     """Each child's log-likelihood, with the nodes behind it."""
@@ -54,13 +57,8 @@ def match_moments(placement: Array, moments: Array) -> tuple[Array, Array]:
     return jnp.stack([jnp.stack(row) for row in zip(*settle(columns))]), mismatch
 
 
-def adapt(
-    rule: Rule,
-    placement: Array,
-    slots: Array,
-    attempt: Callable[[Array], tuple[Array, Array, Array, Array]],
-) -> Integral:
-    """Repeat `attempt` (log-likelihood, score, better placement, mismatch) until the nodes fit.
+def adapt(rule: Rule, placement: Array, slots: Array, attempt: Callable[..., Attempt]) -> Integral:
+    """Repeat `attempt` at a placement until the nodes fit.
 
     A child whose nodes fit keeps them, so its result does not depend on the others in its block.
     """

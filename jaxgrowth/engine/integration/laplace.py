@@ -36,9 +36,8 @@ def approximate(dimensions: int, parts: Array) -> tuple[Array, tuple[Array, Arra
     profile, rest = parts[:, 0].T, parts[:, 1].T
     centre = len(parts) // 2
     weights = partial(_derivative_weights, dimensions)
-    slope, second, third = (
-        jnp.inner(profile - profile[:, [centre]], weights(k)) for k in (1, 2, 3)
-    )
+    relative = profile - profile[:, [centre]]
+    slope, second, third = (jnp.inner(relative, weights(k)) for k in (1, 2, 3))
     step = jnp.linalg.solve(-second, slope[..., None])[..., 0]
     curvature = -second - jnp.einsum("cijk,ck->cij", third, step)
     value = profile[:, centre] + rest[:, centre] + dimensions * math.log(2 * math.pi) / 2

@@ -3,23 +3,22 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgrowth.engine.blocks import Block
+from jaxgrowth.engine.integration import adaptive
 from jaxgrowth.engine.integration import laplace as approximation
-from jaxgrowth.engine.integration.adaptive import Integral, adapt, log_volume, match_moments
+from jaxgrowth.engine.integration.adaptive import Attempt, Integral, log_volume
 from jaxgrowth.engine.integration.expectation import Nodes, expectation
 from jaxgrowth.engine.integration.rules import STENCIL, Rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.effects import Effects
 from jaxgrowth.engine.runtime import kernel, settle
 from jaxgrowth.engine.state_space.gram import Gram, collapse
-
-Attempt = tuple[Array, Array, Array, Array]
-"""The log-likelihood, the score, a better placement, and the present one's mismatch."""
 
 
 def _pass(effects: Effects, block: Block, u: list[Array]) -> tuple[Gram, Callable]:
@@ -46,8 +45,8 @@ def _by_quadrature(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> 
     value, (gradient, moments) = expectation(nodes, layout.n_swept, at_pass)
     better = (nodes.placement, 0 * ones)
     if layout.n_nonlinear:
-        better = match_moments(nodes.placement, settle(moments))
-    return value + log_volume(nodes.placement), *to_slots(settle(gradient)), *better
+        better = adaptive.match_moments(nodes.placement, settle(moments))
+    return value + log_volume(nodes.placement), to_slots(settle(gradient))[0], *better
 
 
 def _by_laplace(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> Attempt:
@@ -73,7 +72,7 @@ def _by_laplace(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> Att
         return over_stencil(n_shared, at_node)
 
     parts, gradients = (x.reshape(-1, *x.shape[2:]) for x in over_stencil(layout.n_swept, at_pass))
-    approximate = partial(approximation.approximate, layout.n_nonlinear)
+    approximate: Any = partial(approximation.approximate, layout.n_nonlinear)
     value, back, (slope, curvature) = jax.vjp(approximate, parts, has_aux=True)
     score = (back(ones)[0][:, :, None] * gradients).sum((0, 1))
     better = approximation.newton_placement(nodes.placement, slope, curvature)
@@ -91,7 +90,7 @@ def _integrate(
 
         if layout.n_nonlinear == 0:
             return Integral(*attempt(placement)[:2], placement, placement)
-        return adapt(rule, placement, slots, attempt)
+        return adaptive.adapt(rule, placement, slots, attempt)
 
     if not layout.given:
         return over(block.length, placement)

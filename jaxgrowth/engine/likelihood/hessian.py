@@ -18,20 +18,18 @@ from jaxgrowth.engine.likelihood.marginal import (
 )
 
 
-def _information(covariates: Any, live: Any, slot: Any, column: Any, score: Any) -> Any:
+def _information(slot: Any, column: Any, covariates: Any, live: Any, score: Any) -> Any:
     return (score * live) @ score.T
 
 
 def _second_derivatives(
-    covariates: Any, live: Any, slot: Any, column: Any, inverse: Any, base: Any, *scores: Any
+    slot: Any, column: Any, covariates: Any, live: Any, inverse: Any, base: Any, *scores: Any
 ) -> Any:
     """`inverse`, `[step, slot]`, turns the scores' changes over the steps into derivatives."""
-    right = covariates[column]
-    left = right * live
-    return sum(
-        ((score - base)[slot] * left) @ (weights[slot, None] * right).T
-        for score, weights in zip(scores, inverse)
-    )
+    design, xp = covariates[column], base.__array_namespace__()
+    own = xp.tensordot(inverse.T, (xp.stack(scores) - base) * live, 1)  # [slot, slot, child]
+    blocks = [design[slot == k] @ (own[k][slot] * design).T for k in np.unique(slot)]
+    return xp.concatenate(blocks)[np.argsort(np.argsort(slot, kind="stable"))]
 
 
 def _requests(marginal: Marginal, at: Evaluation, stiffness: np.ndarray) -> list[Request]:

@@ -7,7 +7,7 @@ them compiles nothing.
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -82,7 +82,7 @@ class Marginal:
                 with jax.enable_x64(True):
                     design = jax.device_put(design, packed.device)
             elif self.n_columns > FEW_COLUMNS:
-                elements = elements[own.any(axis=1)[slot_map.column]]
+                elements = elements[np.count_nonzero(own, axis=1)[slot_map.column] > 0]
             self.parts.append(Part(packed, *design, elements))
 
     @property
@@ -100,14 +100,18 @@ class Marginal:
 
     def reduce(self, function: Callable, part: Part, *arrays: Any) -> Any:
         """In NumPy on a CPU, where that compiles nothing, and otherwise where the data are."""
-        design = (part.covariates, part.live, *(index[part.elements] for index in self.slot_map))
+        indices = [index[part.elements] for index in self.slot_map]
         if not self.on_host:
-            return jax.device_get(_compiled(function)(*design, *arrays))
+            with jax.enable_x64(True):
+                compiled = _compiled(function, *map(tuple, indices))
+                return jax.device_get(compiled(part.covariates, part.live, *arrays))
         with np.errstate(all="ignore"):
-            return function(*design, *map(np.asarray, arrays))
+            return function(*indices, part.covariates, part.live, *map(np.asarray, arrays))
 
 
-_compiled = cache(jax.jit)
+@cache
+def _compiled(function: Callable, *indices: tuple) -> Callable:
+    return jax.jit(partial(function, *map(np.array, indices)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,11 +198,11 @@ def integrate(requests: Sequence[Sequence[Request]]) -> list[list[Any]]:
     return [[next(in_order) for _ in own] for own in requests]
 
 
-def _totals(covariates: Any, live: Any, slot: Any, column: Any, loglik: Any, score: Any) -> tuple:
+def _totals(slot: Any, column: Any, covariates: Any, live: Any, loglik: Any, score: Any) -> tuple:
     return loglik @ live, (score * live) @ covariates.T
 
 
-def _outer(covariates: Any, live: Any, slot: Any, column: Any, score: Any) -> Any:
+def _outer(slot: Any, column: Any, covariates: Any, live: Any, score: Any) -> Any:
     gradients = score[slot] * covariates[column] * live
     return gradients @ gradients.T
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxgrowth.engine.blocks import Block
@@ -52,7 +51,7 @@ def _standard_effects(effects: Effects, u: list[Array], linear: Solution) -> tup
     mean, covariance = linear.mean[1:], linear.covariance[1:, 1:]
     if (start_sd := effects.loadings(u).start_sd) is not None:
         # The part of the start that stayed in the filter is learnt about in the same proportion.
-        unit = np.eye(len(mean))[..., None]
+        unit = jnp.eye(len(mean))[..., None]
         ratio = jnp.where(unit[-1], jnp.sqrt(effects.start_variance) / start_sd, 1)
         mean, covariance = mean * ratio, unit - (unit - covariance) * ratio * ratio[:, None]
     return jnp.vstack([*u, mean]), jnp.pad(covariance, [(len(u), 0), (len(u), 0), (0, 0)])
@@ -91,9 +90,8 @@ def draw_nonlinear(
         return jax.tree.map(lambda a, b: jnp.where(taken, a, b), new, current), None
 
     square = jnp.zeros((len(layout.random), len(layout.random), len(zero)))
-    return lax.scan(propose, (zero - jnp.inf, square[0] * jnp.nan, square), (z, log_densities))[0][
-        1:
-    ]
+    start = zero - jnp.inf, square[0] * jnp.nan, square
+    return lax.scan(propose, start, (z, log_densities))[0][1:]
 
 
 @kernel
@@ -101,7 +99,5 @@ def one_step(layout: Layout, parameters: Array, start_variance: Array, block: Bl
     """`[mean or variance, visit, child]` of each value given the earlier ones and `parameters`."""
     system = replace(System.of(layout, parameters), start_variance=start_variance)
     found = filter_visits(system, block).prediction
-    unpredicted = [(0, 0), (layout.first_row - 1, 0), (0, 0)]
-    return jnp.pad(
-        jnp.stack([found.mean[:, 0], found.variance]), unpredicted, constant_values=jnp.nan
-    )
+    moments = jnp.stack([found.mean[:, 0], found.variance])
+    return jnp.pad(moments, [(0, 0), (layout.first_row - 1, 0), (0, 0)], constant_values=jnp.nan)

@@ -57,7 +57,7 @@ def profile(layout: Layout, shape: Array, block: Block, free_noise: Array) -> Pr
     inverse = best.covariance[diagonal, diagonal]
     return Profile(
         -(gram.log_det + count * (jnp.log(noise) + LOG_2PI) + best.minimum / noise) / 2,
-        *pull_back(Gram(-best.mean[:, None] * best.mean / (2 * noise), zero - 0.5)),
+        pull_back(Gram(-best.mean[:, None] * best.mean / (2 * noise), zero - 0.5))[0],
         jnp.vstack([shape, jnp.log(noise) / 2, best.mean[1:]]),
         jnp.vstack([0 * shape, 1 / (2 * count), noise * inverse]),
         best.minimum / gram.matrix[0, 0],

@@ -75,4 +75,4 @@ def from_tables(layout: Layout, slots: Array, tables: Tables, _: Any, placement:
         return total(effects.log_joint(gram, [], tables.length))
 
     value, pull_back = jax.vjp(loglik, slots)
-    return Integral(value, *pull_back(jnp.ones_like(value)), placement, placement)
+    return Integral(value, pull_back(jnp.ones_like(value))[0], placement, placement)

@@ -15,15 +15,7 @@ from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.prediction.future import Normal, Question, average, normal_cdf
 from jaxgrowth.engine.runtime import kernel, settle
 from jaxgrowth.engine.state_space.matrices import Matrix, times
-from jaxgrowth.engine.state_space.transition import (
-    Linear,
-    Measurement,
-    State,
-    Transition,
-    observe,
-    propagate,
-    update,
-)
+from jaxgrowth.engine.state_space.transition import Linear, Measurement, State, Transition
 
 
 def _diagonal(upper: Matrix, lower: Matrix) -> Matrix:
@@ -41,15 +33,15 @@ def _fall(normal: Normal, question: Question, threshold: Array, draws: Array) ->
         (state, standing), (before, visit, slopes, mean, variance, limit, draw) = carry, row
         own = system.step(before, visit)
         step = Transition(_diagonal(kept, own.decay), _diagonal(still, own.variance))
-        state = settle(propagate(state, step, nothing, normal.noise))
+        state = settle(state.propagate(step, nothing, normal.noise))
         measurement = Measurement([*slopes, *system.measure(visit).loading])
         # Two rows may share their state. A little error keeps the second from dividing by zero.
         error = times(system.error, normal.noise) + 1e-6 * variance
-        value = settle(observe(state, measurement, nothing, error))
+        value = settle(state.observe(measurement, nothing, error))
         sd = jnp.sqrt(value.variance)
         above = settle(normal_cdf((mean + value.mean - limit) / sd))
         surprise = settle(-sd * ndtri(jnp.clip(draw * above, 1e-300, 1 - 1e-16)))
-        state = update(state, value, surprise, 1 / value.variance)
+        state = state.update(value, surprise, 1 / value.variance)
         return (state, standing * above), 1 - (standing * above).mean(0)
 
     own = jax.tree.map(lambda entry: entry * normal.noise, normal.state.covariance)

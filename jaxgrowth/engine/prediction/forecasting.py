@@ -5,7 +5,7 @@ so that they cost no pass of their own. Nothing that is done for a child depends
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -136,7 +136,7 @@ def _climb(
     last = np.array([rough.mean, rough.sd, rough.below[0], *(rough.mean + targets * rough.sd)])
     summary, waiting = last.copy(), mixture.live.copy()
 
-    def attempt(k: int, who: np.ndarray) -> np.ndarray:
+    def attempt(k: int, who: np.ndarray) -> Any:
         top, part = k + 1 == len(ladder), mixture.take(np.isin(np.arange(len(last.T)), who))
         # Below the top, the next rung checks the quantiles, so a longer last step is safe.
         near = 0.02 if top else 0.2
@@ -158,12 +158,7 @@ def _climb(
 
 
 def _summarise(
-    mixture: Mixture,
-    rung: Rung,
-    threshold: float,
-    targets: np.ndarray,
-    guess: np.ndarray,
-    near: float,
+    mixture: Mixture, rung: Rung, threshold: float, targets: Any, guess: np.ndarray, near: float
 ) -> np.ndarray:
     """`COLUMNS` on one rung. The few children whose guess was poor iterate, within a bracket."""
 

@@ -101,12 +101,7 @@ def distribution(layout: Layout, question: Question, points: Sequence[Array]) ->
         z = [(point - mean) * sharpness for point in points]
         density = settle([jnp.exp(-x * x / 2) * sharpness / math.sqrt(2 * math.pi) for x in z[1:]])
         slope = [-x * height * sharpness for x, height in zip(z[1:], density)]
-        return [
-            mean,
-            mean**2 + normal.variance,
-            *settle(list(map(normal_cdf, z))),
-            *density,
-            *slope,
-        ]
+        below = settle(list(map(normal_cdf, z)))
+        return [mean, mean**2 + normal.variance, *below, *density, *slope]
 
     return average(layout, question, measure)

@@ -106,10 +106,8 @@ class Mixture:
             return np.zeros((0, 1, *self.slots.shape[1:]))
 
         def place(packed: Packed, lanes: tuple) -> Any:
-            prior = jax.device_put(
-                prior_placement(self.layout, len(packed.children)), packed.device
-            )
-            rule = make_rule(PLACING, packed.device)
+            prior = prior_placement(self.layout, len(packed.children))
+            prior, rule = jax.device_put(prior, packed.device), make_rule(PLACING, packed.device)
             return quadrature(self.layout, self.slots[lanes], packed.block, rule, prior).better
 
         return self._each_block(place)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgrowth.engine.blocks import CPU_WIDTH, in_lanes
+from jaxgrowth.engine.blocks import CPU_WIDTH, in_lanes, round_up
 from jaxgrowth.engine.integration.expectation import Nodes, expectation, prior_placement
 from jaxgrowth.engine.integration.rules import Effort, make_rule
 from jaxgrowth.engine.integration.truncated import rate_rule
@@ -89,22 +89,18 @@ def _over_prior(
     slots: np.ndarray,
     visits: np.ndarray,
     device: str,
-    typical: bool = False,
+    typical: bool,
 ) -> np.ndarray:
-    layout, count, capacity = replace(layout, given=False), len(visits) - 1, _ROWS
-    while capacity < count:
-        capacity *= 4
+    layout, capacity = replace(layout, given=False), round_up(count := len(visits) - 1, _ROWS)
     # A plain pair has so few rows that it can take many more children at a time.
-    capacity, width = (
-        (2, 4 * CPU_WIDTH) if moments is _pairs and count == 2 else (capacity, CPU_WIDTH)
-    )
+    is_plain = moments is _pairs and count == 2
+    capacity, width = (2, 4 * CPU_WIDTH) if is_plain else (capacity, CPU_WIDTH)
+    cut = replace(layout, rate_sign=0.0) if typical else layout
 
     def one(slots: np.ndarray, visits: np.ndarray) -> Array:
         prior = prior_placement(layout, width)
         sizes = (1, 1) if typical else (RATE_NODES, OTHER_NODES)
-        own = rate_rule(
-            replace(layout, rate_sign=0.0) if typical else layout, slots, prior, sizes[0]
-        )
+        own = rate_rule(cut, slots, prior, sizes[0])
         rows = visits[np.minimum(np.arange(capacity + 1), count)]
         return moments(layout, slots, Nodes(prior, make_rule(Effort(sizes[1])), own), rows, count)
 
@@ -117,7 +113,7 @@ def mean_paths(
     """`[age, child]`, from `features` `[age, feature, child]`."""
     visits = np.concatenate([features[:1], features])
     visits[0, 0] = np.minimum(entry, visits[1, 0])
-    return _over_prior(_means, layout, slots, visits, device)[: len(features)]
+    return _over_prior(_means, layout, slots, visits, device, False)[: len(features)]
 
 
 def pair_moments(

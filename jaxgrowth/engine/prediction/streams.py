@@ -1,6 +1,7 @@
 """Steps of every stream at once: which child weighs most at each point, and where it goes."""
 
 from functools import reduce
+from typing import Any
 
 import jax.numpy as jnp
 from equinox import Module
@@ -26,12 +27,12 @@ class Front(Module):
 class Steps(Module):
     """The first axis is the step."""
 
-    span: Array
+    span: Any
     """Its two ends, in model time."""
-    inputs: Array
-    order: Array
+    inputs: Any
+    order: Any
     """`[step, member, tile, fold]`: the children who have been seen, with -1 in empty places."""
-    origin: Array
+    origin: Any
     """`[step, path]`: where a path starts, at the step when it does, and otherwise NaN."""
 
 
@@ -70,10 +71,8 @@ def advance(
     def one(front: Front, step: Steps) -> tuple[Front, Array]:
         z = jnp.where(jnp.isnan(step.origin), front.z, step.origin)
         # A child moves only from its first visit, which may fall within this step or after it.
-        before, after = settle(
-            [jnp.vstack([jnp.maximum(first, t), step.inputs]) for t in step.span]
-        )
-        move = settle(system.step(before, after))
+        ends = [jnp.vstack([jnp.maximum(first, t), step.inputs]) for t in step.span]
+        move = settle(system.step(*settle(ends)))
         own = settle(system.propagate(State([front.mean], [[front.variance]]), move))
         ((mean,),), ((variance,),), ((decay,),) = own.mean, own.covariance, move.decay
         who, found = _heaviest(Front(front.mean, front.variance, settle(z)), step.order)

@@ -18,9 +18,6 @@ from jaxgrowth.engine.state_space.transition import (
     Prediction,
     State,
     Transition,
-    observe,
-    propagate,
-    update,
 )
 
 
@@ -37,7 +34,7 @@ class Visit(Module):
 
     @property
     def updated(self) -> State:
-        return update(self.state, self.prediction, self.innovation, self.precision)
+        return self.state.update(self.prediction, self.innovation, self.precision)
 
 
 class System(Module):
@@ -65,10 +62,10 @@ class System(Module):
         return self.layout.process.measure(self.shape, visit)
 
     def propagate(self, state: State, step: Transition) -> State:
-        return propagate(state, step, self.linear, self.noise)
+        return state.propagate(step, self.linear, self.noise)
 
     def observe(self, state: State, visit: Array) -> Prediction:
-        return observe(state, self.measure(visit), self.linear, self.error)
+        return state.observe(self.measure(visit), self.linear, self.error)
 
     def at_entry(self, entry: Array) -> State:
         """A random start, which is the last linear parameter, is that of the first state."""
@@ -98,7 +95,7 @@ class System(Module):
     def visit(self, state: State, step: Transition, at: Array, value: Array, seen: Array) -> Visit:
         """One turn of the filter: take `step`, and set `value` against its prediction."""
         state, measurement = self.propagate(state, step), self.measure(at)
-        prediction = observe(state, measurement, self.linear, self.error)
+        prediction = state.observe(measurement, self.linear, self.error)
         variance = settle(jnp.where(seen, prediction.variance, 1.0))
         innovation = settle(self.linear.columns((), value) - prediction.mean)
         prediction = replace(prediction, variance=variance)

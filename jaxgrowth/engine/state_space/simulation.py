@@ -1,5 +1,7 @@
 """Children's paths from given parameters and standard normals, by exact transitions."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -9,16 +11,16 @@ from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.runtime import devices_for, kernel, settle
 from jaxgrowth.engine.state_space.filter import System
 from jaxgrowth.engine.state_space.matrices import dot, symmetric
-from jaxgrowth.engine.state_space.transition import State, observe, update
+from jaxgrowth.engine.state_space.transition import State
 
-_ENTRY_WIDTH = 1024
+_WIDTH = 1024
 
 
 @kernel
 def _first_values(layout: Layout, parameters: Array, entry: Array, visit: Array) -> Array:
     system = System.of(layout, parameters, tuple(range(layout.n_linear + layout.has_start)))
     state = system.propagate(system.at_entry(entry), system.step(entry, visit))
-    first = observe(state, system.measure(visit), system.linear, 0.0)
+    first = state.observe(system.measure(visit), system.linear, 0.0)
     return jnp.vstack([first.variance + 0 * visit[0], first.mean])
 
 
@@ -27,9 +29,7 @@ def first_values(layout: Layout, parameters: np.ndarray, visits: Visits, device:
     parameter. `parameters` is `[parameter, child]`."""
     visit = np.array([feature[visits.offsets[:-1]] for feature in visits.features])
     entry = np.vstack([np.minimum(visits.entry, visit[0]), visit[1:]])
-    return in_lanes(
-        lambda *own: _first_values(layout, *own), [parameters, entry, visit], _ENTRY_WIDTH, device
-    )
+    return in_lanes(partial(_first_values, layout), [parameters, entry, visit], _WIDTH, device)
 
 
 def _draw(state: State, normals: Array) -> State:
@@ -48,30 +48,24 @@ def _draw(state: State, normals: Array) -> State:
 def _paths(layout: Layout, parameters: Array, block: Block) -> Array:
     """The block's last features are the normals, and its first values are the true ones."""
     system = System.of(layout, parameters)
-    features, normals = jnp.split(
-        block.features, [block.features.shape[1] - layout.n_states], axis=1
-    )
+    features, normals = block.features[:, : -layout.n_states], block.features[:, -layout.n_states :]
     entry = system.at_entry(features[0])
     prior = system.propagate(entry, system.step(features[0], features[1]))
     # Matheron's rule turns a draw into one that is conditional on the first value.
     drawn, measurement = _draw(system.filled(prior), normals[1]), system.measure(features[1])
-    first = observe(State(drawn.mean, prior.covariance), measurement, system.linear, 0.0)
+    first = State(drawn.mean, prior.covariance).observe(measurement, system.linear, 0.0)
     precision = jnp.where(first.variance > 0, 1 / first.variance, 0)
-    point = update(drawn, first, block.values[1] - first.mean, precision).mean
+    point = drawn.update(first, block.values[1] - first.mean, precision).mean
     if layout.first_visit == "constant":
         point = system.at_value(block.values[1]).mean
 
     def visit(row: Array, carry: tuple) -> tuple:
         step = system.step(*settle((features[row - 1], features[row])))
-        state = settle(
-            _draw(
-                system.filled(system.propagate(State(carry[0], drawn.covariance), step)),
-                normals[row],
-            )
-        )
+        state = system.filled(system.propagate(State(carry[0], drawn.covariance), step))
+        state = settle(_draw(state, normals[row]))
         return state.mean, carry[1].at[row].set(system.observe(state, features[row]).mean[0])
 
-    return lax.fori_loop(jnp.int32(2), block.longest + 1, visit, (point, block.values))[1]
+    return lax.fori_loop(jnp.int32(2), block.longest + 1, visit, (point, block.values))[1][1:]
 
 
 def paths(
@@ -83,6 +77,4 @@ def paths(
     """
     devices = devices_for(device, parameters.shape[1])
     blocks = pack(visits._replace(features=[*visits.features, *normals]), devices)
-    return by_visit(
-        lambda p: _paths(layout, parameters[:, p.children], p.block)[1:], blocks, visits
-    )
+    return by_visit(lambda p: _paths(layout, parameters[:, p.children], p.block), blocks, visits)

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from jaxgrowth.engine.state_space.filter import Visit
 from jaxgrowth.engine.state_space.matrices import apply, dot, sandwich, symmetric
@@ -22,10 +22,8 @@ def smooth(visits: Visit) -> State:
         surprise = precision * (visit.innovation - dot(shared, later.mean))
         gradient = [entry + h * surprise for entry, h in zip(later.mean, loading)]
         kept = [[(i == j) - loading[i] * shared[j] * precision for j in size] for i in size]
-        rest = sandwich(kept, later.covariance)
-        curvature = symmetric(
-            len(size), lambda i, j: rest[i][j] + loading[i] * loading[j] * precision
-        )
+        rest, own = sandwich(kept, later.covariance), [h * precision for h in loading]
+        curvature = symmetric(len(size), lambda i, j: rest[i][j] + own[i] * loading[j])
 
         learnt = sandwich(prior.covariance, curvature)
         smoothed = State(
@@ -37,7 +35,5 @@ def smooth(visits: Visit) -> State:
         # Padding may hold values at which a process is not defined.
         return jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), earlier), smoothed
 
-    def nothing(entry: Array) -> Array:
-        return jnp.zeros_like(entry[0])
-
-    return lax.scan(back, jax.tree.map(nothing, visits.state), visits, reverse=True)[1]
+    nothing = jax.tree.map(lambda entry: jnp.zeros_like(entry[0]), visits.state)
+    return lax.scan(back, nothing, visits, reverse=True)[1]

@@ -80,13 +80,6 @@ class Linear(Module):
         return settle(jnp.stack([jnp.broadcast_to(x, self.zero.shape) for x in settle(entries)]))
 
 
-class State(Module):
-    """A normal distribution. Each entry of `mean` is as `Linear` describes."""
-
-    mean: Vector
-    covariance: Matrix
-
-
 class Prediction(Module):
     """The normal distribution of a measured value, and its covariance with the state."""
 
@@ -95,26 +88,31 @@ class Prediction(Module):
     covariance: Vector
 
 
-def propagate(state: State, step: Transition, linear: Linear, noise: Any = 1.0) -> State:
-    """The state one step on."""
-    mean, kept = apply(step.decay, state.mean), sandwich(step.decay, state.covariance)
-    for i, slopes in enumerate(step.columns):
-        mean[i] = total([mean[i], linear.columns(slopes, *step.offset[i : i + 1])])
-    fresh = step.variance
-    return State(mean, symmetric(len(mean), lambda i, j: kept[i][j] + times(noise, fresh[i][j])))
+class State(Module):
+    """A normal distribution. Each entry of `mean` is as `Linear` describes."""
 
+    mean: Vector
+    covariance: Matrix
 
-def observe(state: State, measurement: Measurement, linear: Linear, error: Any) -> Prediction:
-    """What a visit would measure. `error` is the measurement's variance."""
-    shared = apply(state.covariance, measurement.loading)
-    mean = total([dot(measurement.loading, state.mean), linear.columns(measurement.columns)])
-    return Prediction(mean, total([dot(measurement.loading, shared), error]), shared)
+    def propagate(self, step: Transition, linear: Linear, noise: Any = 1.0) -> "State":
+        """The state one step on."""
+        mean, kept = apply(step.decay, self.mean), sandwich(step.decay, self.covariance)
+        size = len(mean)
+        for i, slopes in enumerate(step.columns):
+            mean[i] = total([mean[i], linear.columns(slopes, *step.offset[i : i + 1])])
+        covariance = symmetric(size, lambda i, j: kept[i][j] + times(noise, step.variance[i][j]))
+        return State(mean, covariance)
 
+    def observe(self, measurement: Measurement, linear: Linear, error: Any) -> Prediction:
+        """What a visit would measure. `error` is the measurement's variance."""
+        shared = apply(self.covariance, measurement.loading)
+        mean = total([dot(measurement.loading, self.mean), linear.columns(measurement.columns)])
+        return Prediction(mean, total([dot(measurement.loading, shared), error]), shared)
 
-def update(state: State, prediction: Prediction, innovation: Any, precision: Array) -> State:
-    """The state given a measured value. A `precision` of zero, not 1 / variance, ignores it."""
-    shared, size = prediction.covariance, len(state.mean)
-    gain = settle([times(entry, precision) for entry in shared])
-    mean = [total([entry, times(k, innovation)]) for entry, k in zip(state.mean, gain)]
-    covariance = symmetric(size, lambda i, j: state.covariance[i][j] - times(gain[i], shared[j]))
-    return State(mean, covariance)
+    def update(self, prediction: Prediction, innovation: Any, precision: Array) -> "State":
+        """The state given a measured value. Its `precision` is 1 / variance, or 0 to ignore it."""
+        shared, size = prediction.covariance, len(self.mean)
+        gain = settle([times(entry, precision) for entry in shared])
+        mean = [total([entry, times(k, innovation)]) for entry, k in zip(self.mean, gain)]
+        covariance = symmetric(size, lambda i, j: self.covariance[i][j] - times(gain[i], shared[j]))
+        return State(mean, covariance)

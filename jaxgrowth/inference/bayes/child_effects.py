@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -54,11 +53,9 @@ def _standard_effects(
     log_densities = np.stack([log_density, -rng.exponential(size=log_density.shape)], axis=1)
     normals = rng.standard_normal((len(layout.random), marginal.n_children))
     for part, integral in zip(marginal.parts, placed.integrals):
-        who = part.packed.children
+        who, slots = part.packed.children, matrix @ part.covariates
         arguments = (part.packed.block, integral.better, z[..., who], log_densities[..., who])
-        mean, covariance = jax.device_get(
-            draw_nonlinear(layout, matrix @ part.covariates, *arguments)
-        )
+        mean, covariance = map(np.asarray, draw_nonlinear(layout, slots, *arguments))
         # The jitter is for the nonlinear effects, which have no variance left.
         root = np.linalg.cholesky(covariance.T + 1e-12 * np.eye(len(mean)))
         results.append(mean + np.einsum("cij,jc->ic", root, normals[:, who]))
@@ -96,6 +93,5 @@ def effect_moments(
         sums, squares = sums + frame.to_numpy(), squares + frame.to_numpy() ** 2
     mean = sums / len(vectors)
     sd = np.sqrt(np.maximum(squares - sums * mean, 0) / (len(vectors) - 1))
-    return pd.DataFrame(mean, frame.index, frame.columns), pd.DataFrame(
-        sd, frame.index, frame.columns
-    )
+    axes = frame.index, frame.columns
+    return pd.DataFrame(mean, *axes), pd.DataFrame(sd, *axes)

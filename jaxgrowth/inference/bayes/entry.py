@@ -46,10 +46,8 @@ def draws_from_entry(bound: Bound, vectors: np.ndarray, seed: int, device: str) 
     modelled = spec.modelled
     with computing(device):
         problem = Problem.of(bind(modelled, bound.cohort), device, LEAST_FLOOR)
-        space, start = (
-            make_space(problem, make_priors(problem, None)),
-            problem.parameters.with_role("start"),
-        )
+        space = make_space(problem, make_priors(problem, None))
+        start = problem.parameters.with_role("start")
         first = space.near(problem.origin, problem.parameters)[start]
         target = _StartTarget(space, problem.marginal, of_start=start, held=mean)
         target, normal = approximate(target, [first])

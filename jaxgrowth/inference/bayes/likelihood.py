@@ -17,7 +17,7 @@ from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.children import quadrature
 from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal, SlotMap
 from jaxgrowth.engine.runtime import settle
-from jaxgrowth.errors import JaxgrowthError, ModelError, listing, unknown
+from jaxgrowth.errors import JaxgrowthError, ModelError, listing, require_count, unknown
 from jaxgrowth.inference.maximum_likelihood.fitting import fit
 from jaxgrowth.inference.optimise.problem import make_marginal
 from jaxgrowth.inference.results.fit import Fit
@@ -178,8 +178,7 @@ def marginal_likelihood(
     The model is fitted once, to place each child's quadrature nodes. They adapt from there at every
     call. `nodes` is their number in each dimension, and by default what that fit needed.
     """
-    if nodes is not None and nodes not in range(3, MAX_NODES + 1):
-        raise JaxgrowthError(f"nodes is a whole number from 3 to {MAX_NODES}, not {nodes!r}.")
+    require_count("nodes", 3 if nodes is None else nodes, 3, MAX_NODES)
     fitted = fit(model, cohort, device=device)
     marginal = make_marginal(fitted.data, LEAST_FLOOR, device)
     frozen = freeze(marginal, marginal.evaluate(fitted.vector, PLACING, None))

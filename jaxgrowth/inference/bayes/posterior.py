@@ -15,7 +15,7 @@ from jaxgrowth.inference.bayes.entry import draws_from_entry
 from jaxgrowth.inference.bayes.export import to_arviz
 from jaxgrowth.inference.intervals.limits import normal_quantile
 from jaxgrowth.inference.maximum_likelihood.likelihood import population_loglik
-from jaxgrowth.inference.results.base import FromSample
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Population, Specification
@@ -40,7 +40,7 @@ def evenly(items: np.ndarray, count: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(FromSample):
+class Posterior(Estimate):
     """What `sample` returns. Results for each child are computed on first use."""
 
     vectors: np.ndarray
@@ -75,10 +75,8 @@ class Posterior(FromSample):
         no chains to compare, and so none of the last four.
         """
         normal_quantile(level)
-        draws, shares = (
-            self.draws,
-            {"median": 0.5, "lower": (1 - level) / 2, "upper": (1 + level) / 2},
-        )
+        draws, tail = self.draws, (1 - level) / 2
+        shares = {"median": 0.5, "lower": tail, "upper": 1 - tail}
         limits = {name: draws.quantile(share) for name, share in shares.items()}
         return pd.DataFrame({"mean": draws.mean(), "sd": draws.std(), **limits}).join(self._mixing)
 
@@ -135,12 +133,10 @@ class Posterior(FromSample):
         return draws_from_entry(self.data, self.pooled, self.run.seed, self.device)
 
     def populations(self, count: int) -> list[Population]:
-        """At most `count` equally likely populations to predict from."""
         every = self.from_entry
         return [every._replace(vector=vector) for vector in evenly(every.vector, count)]
 
     def fitted_populations(self, count: int) -> list[Population]:
-        """As `populations`, but under the first-visit rule that was sampled."""
         self.require_converged()
         return [Population(self.spec, vector, LEAST_FLOOR) for vector in evenly(self.pooled, count)]
 
@@ -198,20 +194,12 @@ class Posterior(FromSample):
     def describe(self, level: float = 0.95) -> Summary:
         """The summary in words and figures: text in a terminal, and a table in a notebook."""
         spec, run, (chains, draws, _) = self.spec, self.run, self.vectors.shape
-        status = (
-            "SAMPLING FAILED"
-            if self.failure
-            else "converged"
-            if self.converged
-            else "USE WITH CARE"
-        )
+        status = "converged" if self.converged else "USE WITH CARE"
+        status = "SAMPLING FAILED" if self.failure else status
         method = "NUTS" if run.method == "nuts" else "variational approximation"
         method += f", {run.nodes}-node quadrature" * bool(spec.layout.n_nonlinear)
-        table = (
-            self.summary(level)
-            .drop(columns=["median", "mcse", "ess_tail"])
-            .dropna(axis=1, how="all")
-        )
+        table = self.summary(level).drop(columns=["median", "mcse", "ess_tail"])
+        table = table.dropna(axis=1, how="all")
         if "ess" in table:
             table["ess"] = table["ess"].round().astype(int)
         made = f"{chains * draws:,} independent draws from the approximation."
@@ -227,8 +215,4 @@ class Posterior(FromSample):
             remarks.append(self._half_life_in_words(*days))
         return self._summary(f"(posterior by {method}): {status}", made, table, remarks)
 
-    def __repr__(self) -> str:
-        return str(self.describe())
-
-    def _repr_html_(self) -> str:
-        return self.describe()._repr_html_()
+    _shown = describe

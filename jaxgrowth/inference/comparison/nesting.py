@@ -28,20 +28,18 @@ def _parts(fit: Fit, *, mixed: bool = False) -> _Parts:
 
     effects = [key(structure.names[p]) for p in structure.layout.random]
     fixed = set(map(key, fit.model.fixed_effects(structure, fit.spec.encodings)))
+    own = structure.parameters
     bounded: set = {("sd", effect) for effect in effects}
-    bounded |= {
-        key(p.name) for p in structure.parameters if p.role == "error" or p.link == "loglog"
-    }
+    bounded |= {key(p.name) for p in own if p.role == "error" or p.link == "loglog"}
     free: set = {frozenset([effects[i], effects[j]]) for i, j in fit.spec.parameters.pairs}
-    free |= {key(p.name) for p in structure.parameters if p.link == "atanh"}
+    free |= {key(p.name) for p in own if p.link == "atanh"}
     return _Parts(family, fixed, bounded, free)
 
 
 def same_fixed_effects(one: Fit, other: Fit) -> bool:
     """REML's likelihood changes even when a fixed effect is only rescaled."""
-    return _parts(one).fixed == _parts(other).fixed and (
-        one.model.time_scale == other.model.time_scale
-    )
+    same_scale = one.model.time_scale == other.model.time_scale
+    return same_scale and _parts(one).fixed == _parts(other).fixed
 
 
 def _spans(small: Fit, large: Fit) -> bool:
@@ -71,10 +69,9 @@ def is_nested(small: Fit, large: Fit) -> bool:
         return False
     mixed = small.model.family(False)[0] != large.model.family(False)[0]
     inner, outer = (_parts(fit, mixed=mixed) for fit in (small, large))
-    within = (
-        inner.family == outer.family and inner.bounded <= outer.bounded and inner.free <= outer.free
-    )
-    return within and (inner.fixed <= outer.fixed or _spans(small, large))
+    if inner.family != outer.family or inner.bounded - outer.bounded or inner.free - outer.free:
+        return False
+    return inner.fixed <= outer.fixed or _spans(small, large)
 
 
 def likelihood_ratio(small: Fit, large: Fit) -> tuple[float, int, float]:

@@ -40,9 +40,7 @@ def compare(fits: Iterable[Fit] | Mapping[Any, Fit], *, force: bool = False) -> 
         test, notes = _test(fit, named), _notes(fit)
         if clash := clashes.get((first, name)):
             notes.append(f"not comparable with {first}: differs in {clash[0]}")
-        if test["against"] is not None and (
-            fit.loglik < named[test["against"]].loglik - _LOGLIK_ERROR
-        ):
+        if test["against"] in named and fit.loglik < named[test["against"]].loglik - _LOGLIK_ERROR:
             notes.append(f"a local maximum, since it fits worse than {test['against']}")
             test = _NO_TEST
         tests.append({**test, "converged": fit.converged, "note": "; ".join(notes)})

@@ -58,10 +58,9 @@ class _Pulled(Objective):
     @np.errstate(all="ignore")
     def at(self, points: Points, x: np.ndarray) -> Points:
         points = super().at(points, x)
-        value = np.nan_to_num(
-            points.value - self._stretch(x)[:, 0] ** 2 / 2, nan=-np.inf, neginf=-np.inf
-        )
-        return points._replace(value=value, gradient=points.gradient - self._force(x))
+        value = points.value - self._stretch(x)[:, 0] ** 2 / 2
+        value[np.isnan(value)] = -np.inf
+        return points.replace(value=value, gradient=points.gradient - self._force(x))
 
     def rough_curvature(self, points: Points) -> np.ndarray:
         slope = jacobian(self._stretch, points.x)
@@ -69,10 +68,8 @@ class _Pulled(Objective):
 
     def curvature(self, points: Points) -> np.ndarray:
         steps = np.diag(sizes := 1e-7 * self.chart.scale)
-        spring = (self._force(points.x + steps) - self._force(points.x - steps)) / (
-            2 * sizes[:, None]
-        )
-        return super().curvature(points) + (spring + spring.T) / 2
+        spring = (self._force(points.x + steps) - self._force(points.x - steps)) / sizes[:, None]
+        return super().curvature(points) + (spring + spring.T) / 4
 
 
 class _Lost(Exception):

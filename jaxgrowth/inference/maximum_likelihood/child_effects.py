@@ -34,11 +34,9 @@ def effects(bound: Bound, population: Population, nodes: int, device: str) -> Ef
 
     def moments(size: int) -> list[np.ndarray]:
         def one(k: int) -> tuple:
-            part = marginal.parts[k]
+            part, block = marginal.parts[k], blocks[k].block
             own = Nodes(placed.integrals[k].used, make_rule(Effort(size), part.packed.device))
-            return posterior.effect_moments(
-                layout, matrix @ part.covariates, part.packed.block, own
-            )
+            return posterior.effect_moments(layout, matrix @ part.covariates, block, own)
 
         blocks = [part.packed for part in marginal.parts]
         results = zip(*spread(one, range(len(blocks))))
@@ -68,9 +66,8 @@ def one_step(bound: Bound, population: Population, estimated: Effects, device: s
     parameters[list(layout.random)] += factor @ estimated.standard
 
     def one(packed: Packed) -> Any:
-        return posterior.one_step(
-            layout, parameters[:, packed.children], start_variance, packed.block
-        )
+        own = parameters[:, packed.children]
+        return posterior.one_step(layout, own, start_variance, packed.block)
 
     result = by_visit(one, pack(bound.visits, find_devices(device)), bound.visits)
     fitted, sd = result[0], np.sqrt(result[1])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxgrowth.errors import listing
+from jaxgrowth.inference.optimise.batches import congruent
 from jaxgrowth.inference.optimise.convergence import Optima
 from jaxgrowth.inference.optimise.objective import Objective
 from jaxgrowth.inference.optimise.problem import Problem
@@ -53,7 +54,7 @@ def conclude(objective: Objective, optimum: Optima, ridge: np.ndarray | None) ->
     point, (x,), (failure,) = optimum.points, optimum.x, optimum.failure
     problem, (curvature,) = objective.problems[point.problem[0]], point.curvature
     bound, parameters, chart = problem.bound, problem.parameters, problem.chart
-    notes, linear = list(bound.notes), parameters.linear
+    notes, linear, label_of = list(bound.notes), parameters.linear, parameters.label_of
     boundary: list[str] = []
     if bound.spec.model.has_linear_mean and not bound.spec.layout.given:
         # The fixed effects are then orthogonal to the rest, and their covariance is (X'V⁻¹X)⁻¹.
@@ -65,20 +66,18 @@ def conclude(objective: Objective, optimum: Optima, ridge: np.ndarray | None) ->
     covariance = np.full_like(curvature, np.nan)
     if not failure:
         se = np.sqrt(np.diag(covariance := _inverse(curvature)))
-        covariance = change @ covariance @ change.T
+        (covariance,) = congruent(change[None], covariance[None])
         unit = np.minimum(np.diag(covariance) ** 0.5, np.linalg.norm(change * chart.scale, axis=1))
         vector, boundary = _snap(parameters, vector, unit)
         if (rate := chart.rate) and se[rate.element] > 1.5 and rate.speed(x)[0] > -0.3:
-            boundary.append(parameters.label_of(rate.element))
+            boundary.append(label_of(rate.element))
             notes.append(
                 "Reversion is too fast for visits this far apart to measure. The rate, and the "
                 "terms that scale with it, are known only in their ratios."
             )
         vague = ~linear & (se > WEAK * objective.leeway(point)[0])
         vague |= parameters.with_role("start") & (se > chart.scale)
-        if weak := [
-            x for x in map(parameters.label_of, np.flatnonzero(vague)) if x not in boundary
-        ]:
+        if weak := [x for x in map(label_of, np.flatnonzero(vague)) if x not in boundary]:
             notes.append(f"The data say little about {listing(weak)}.")
         if unsettled := optimum.unsettled[0]:
             notes.append(

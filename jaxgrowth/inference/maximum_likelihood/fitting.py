@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -98,7 +98,7 @@ def _fit_batch(
 ) -> list[Any]:
     def bound_of(task: Task) -> Bound:
         check_arguments(*task)
-        model, cohort = task
+        model, cohort = cast(Any, task)
         check_options(model.model if isinstance(model, Specification) else model, integration, reml)
         return bind(replace(model, measurement_error=True) if _is_open(model) else model, cohort)
 
@@ -150,10 +150,8 @@ def _maximise(problems: Sequence[Problem], integration: str, reml: bool) -> list
 def _ascend(problems: Sequence[Problem], integration: str, reml: bool) -> list[Any]:
     """A Fit for each problem, or the error that refused it."""
     report("Compiling")
-    objective, pilots = (
-        Objective(problems, integration),
-        [run_pilot(p, integration) for p in problems],
-    )
+    objective = Objective(problems, integration)
+    pilots = [run_pilot(problem, integration) for problem in problems]
     points = objective.begin([pilot.vector for pilot in pilots])
     results = [_guarded(partial(check_variances, p), d) for p, d in zip(problems, points.detail)]
     accepted = np.equal(results, None)  # type: ignore[call-overload]
@@ -175,7 +173,7 @@ def _ascend(problems: Sequence[Problem], integration: str, reml: bool) -> list[A
         again = take(again, again.failure == "")
         if len(who := np.searchsorted(points.problem, again.points.problem)) == 0:
             break
-        put(jax.tree.leaves(optima), who, jax.tree.leaves(again))
+        put(optima, who, again)
         newer, higher = follow_rates(objective, again)
         ridges = {k: x for k, x in ridges.items() if k not in again.points.problem} | newer
     for j, k in enumerate(points.problem):

@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxgrowth.data.cohort import changes_within
 from jaxgrowth.errors import DataError, ModelError, listing, require_choice
+from jaxgrowth.inference.optimise.batches import is_definite
 from jaxgrowth.inference.optimise.objective import Detail
 from jaxgrowth.inference.optimise.problem import Problem
 from jaxgrowth.models.base import Model
@@ -18,7 +19,9 @@ def dependent(gram: np.ndarray, tolerance: float) -> np.ndarray:
     """The columns that take part in a linear dependence, from their Gram matrix."""
     size = np.sqrt(np.diag(gram))
     size = np.where(size > 0, size, 1)
-    values, axes = np.linalg.eigh(gram / np.outer(size, size))
+    if is_definite((gram := gram / np.outer(size, size)) - 1e4 * tolerance * np.eye(len(size))):
+        return np.zeros(len(size), bool)
+    values, axes = np.linalg.eigh(gram)
     return np.linalg.norm(axes[:, values < tolerance], axis=1) > 1e-4
 
 
@@ -112,7 +115,5 @@ def check_variances(problem: Problem, first_point: Detail) -> None:
         chosen &= ~parameters.with_role("start")  # which may be barely identified, and does no harm
     if np.isfinite(first_point.loglik) and cohort.n_children >= 3 * chosen.sum():
         involved = dependent(first_point.evaluation.outer[np.ix_(chosen, chosen)], 1e-14)
-        cause = (
-            "The visits are too few or too regular to tell them apart. Use fewer random effects."
-        )
+        cause = "Visits are too few or too regular to tell them apart. Use fewer random effects."
         _refuse([parameters.label_of(k) for k in np.flatnonzero(chosen)], involved, cause)

@@ -62,12 +62,8 @@ def fit_each(model: Model, cohort: Cohort, *, device: str = "auto") -> pd.DataFr
         return pd.Series(values, bound.cohort.ids).reindex(cohort.ids, fill_value=absent)
 
     used = for_all(bound.cohort.counts, 0)
-    return frame.assign(
-        n_visits=used,
-        n_left_out=cohort.counts - used,
-        converged=for_all(fitted, False),
-        status=for_all(status, TOO_FEW),
-    )
+    frame = frame.assign(n_visits=used, n_left_out=cohort.counts - used)
+    return frame.assign(converged=for_all(fitted, False), status=for_all(status, TOO_FEW))
 
 
 class _Children(Surface):
@@ -87,10 +83,9 @@ class _Children(Surface):
             # From mildly explosive to a rate that forgets everything within the shortest gap.
             gaps, length = np.diff(t, append=np.inf), t[cohort.last] - t[cohort.first]
             gaps[cohort.last] = np.inf
+            shortest = np.minimum.reduceat(gaps, cohort.first)
             self.centre[:, 0], self.unit[:, 0] = 0, 1 / (rate.factor * length)
-            self.span = np.array(
-                [-2 * ones, np.arcsinh(30 * length / np.minimum.reduceat(gaps, cohort.first))]
-            )
+            self.span[0], self.span[1] = -2, np.arcsinh(30 * length / shortest)
         elif rate:
             self.unit[:, 0], self.span = 1, self.span / 2
 
@@ -123,7 +118,7 @@ class _Children(Surface):
         roots, axes = np.linalg.eigh(curvature)
         value = np.where(np.isfinite(found.loglik[0]), found.loglik[0], -np.inf)
         definite = axes * np.maximum(np.abs(roots), 1e-4)[:, None] @ axes.mT
-        return points._replace(x=x, value=value, gradient=gradient, curvature=definite)
+        return points.replace(x=x, value=value, gradient=gradient, curvature=definite)
 
     def reach(self, points: Points) -> np.ndarray:
         return np.ones_like(points.x)
@@ -136,13 +131,12 @@ class _Children(Surface):
         points = Points.unevaluated(np.zeros_like(self.centre))
         if self.layout.n_shape:
             # Irregular visits can give the likelihood several peaks, so the start is from a grid.
-            grid = np.linspace(*self.span, GRID)[..., None] * np.eye(1, self.layout.n_shape)
+            (low, high), first = self.span, np.eye(1, self.layout.n_shape)
+            grid = np.linspace(low, high, GRID)[..., None] * first
             values = np.nan_to_num(self.profiles(points.problem, grid).loglik, nan=-np.inf)
             points = climb(self, self.at(points, grid[values.argmax(0), points.problem]), ENOUGH)[0]
         found, _, curvature = self._expand(points.problem, points.x)
-        least = (
-            np.linalg.eigvalsh(curvature)[:, 0] if self.layout.n_shape else np.ones(len(curvature))
-        )
+        least = np.linalg.eigvalsh(curvature).min(1, initial=np.inf)
         slopes = (found.estimates[1:] - found.estimates[0]).T / DIFFERENCE
         best = jax.tree.map(lambda array: array[0], found)
         from_shape = diagonal(slopes @ np.linalg.solve(points.curvature, slopes.mT)).T

@@ -75,6 +75,5 @@ class Anchors(NamedTuple):
             sd_away = np.log(sd / (0.7 * self.start_scale)) / START_SD_ANCHOR
             sd_slope, value = vector[..., -1] / sd**2 / START_SD_ANCHOR, value + sd_away**2
             pull[..., -1] += sd_away * sd_slope
-        return Penalty(
-            value / 2, self.weight * away * slope, pull, self.weight * slope**2, sd_slope**2
-        )
+        by_x, x_curvature = self.weight * away * slope, self.weight * slope**2
+        return Penalty(value / 2, by_x, pull, x_curvature, sd_slope**2)

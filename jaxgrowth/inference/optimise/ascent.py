@@ -5,17 +5,21 @@ searches give up on that. This one trusts the slopes within the noise.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from jax.tree_util import register_dataclass
 
-from jaxgrowth.inference.optimise.batches import apply, diagonal, inner, outer, put, take
+from jaxgrowth.inference.optimise.batches import apply, diagonal, inner, outer, put, solve, take
 
 MAX_STEPS = 60
 MAX_HALVINGS = 10
 
 
-class Points(NamedTuple):
+@register_dataclass
+@dataclass(eq=False)
+class Points:
     """A problem may have several. Where the surface is not finite, the value is minus infinity."""
 
     problem: np.ndarray
@@ -40,11 +44,14 @@ class Points(NamedTuple):
     def finite(self) -> np.ndarray:
         return np.isfinite(self.value)
 
-    def __getitem__(self, who: Any) -> "Points":  # type: ignore[override]
-        return Points(*(array[who] for array in self))
+    def __getitem__(self, who: Any) -> "Points":
+        return Points(*(array[who] for array in vars(self).values()))
 
     def copy(self) -> "Points":
-        return Points(*(array.copy() for array in self))
+        return Points(*(array.copy() for array in vars(self).values()))
+
+    def replace(self, **changes: np.ndarray) -> "Points":
+        return Points(**vars(self) | changes)
 
 
 class Surface(ABC):
@@ -95,9 +102,7 @@ def newton_step(surface: Surface, points: Points) -> tuple[np.ndarray, np.ndarra
         curvature[:, held], curvature[:, :, held], gradient[:, held] = 0, 0, 0
         curvature[:, held, held] = 1
     with np.errstate(all="ignore"):
-        size = np.sqrt(np.abs(diagonal(curvature)))
-        step = np.linalg.solve(curvature / outer(size, size), (gradient / size)[..., None])
-        return (step := step[..., 0] / size), inner(step, gradient)
+        return (step := solve(curvature, gradient)), inner(step, gradient)
 
 
 @np.errstate(all="ignore")
@@ -140,7 +145,7 @@ def climb(
         if len(who) == 0:
             break
         trial, going = _line_search(surface, points, step)
-        points = trial._replace(curvature=surface.revised(points, trial, distant))
+        points = trial.replace(curvature=surface.revised(points, trial, distant))
         stalled[who] = ~going
         put(result, who, points)
     return result, stalled

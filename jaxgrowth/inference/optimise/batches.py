@@ -5,8 +5,11 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from scipy.linalg import lapack
+from scipy.sparse import csr_array
 
 T = TypeVar("T")
+LARGE = 128  # the size from which a matrix's structure is worth more than batching
 
 
 def stack(records: Sequence[T]) -> T:
@@ -21,8 +24,8 @@ def take(batch: T, who: Any) -> T:
     return jax.tree.map(lambda array: array[who], batch)
 
 
-def put(batch: Any, who: Any, part: Any) -> None:
-    for array, new in zip(batch, part):
+def put(batch: T, who: Any, part: T) -> None:
+    for array, new in zip(jax.tree.leaves(batch), jax.tree.leaves(part)):
         array[who] = new
 
 
@@ -41,3 +44,25 @@ def apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 def diagonal(matrices: np.ndarray) -> np.ndarray:
     """A view, through which the diagonals can be changed."""
     return np.einsum("...ii->...i", matrices)
+
+
+def is_definite(matrix: np.ndarray) -> bool:
+    """By Cholesky's method, which costs a tenth of what the eigenvalues do."""
+    return bool(np.isfinite(matrix).all()) and lapack.dpotrf(matrix.T, clean=False)[1] == 0
+
+
+def solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """For positive definite matrices, whose rows may differ greatly in scale."""
+    if vectors.shape[-1] < LARGE:
+        size = np.sqrt(np.abs(diagonal(matrices)))
+        scaled = np.linalg.solve(matrices / outer(size, size), (vectors / size)[..., None])
+        return scaled[..., 0] / size
+    found = (lapack.dposv(matrix.T, vector)[1:] for matrix, vector in zip(matrices, vectors))
+    return np.reshape([x * np.nan if failed else x for x, failed in found], vectors.shape)
+
+
+def congruent(change: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """`change matrices change'`, for Jacobians, which are nearly diagonal if they are large."""
+    if change.shape[-1] < LARGE:
+        return change @ matrices @ change.mT
+    return np.array([c @ (c @ m).T for c, m in zip(map(csr_array, change), matrices)])

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxgrowth.engine.integration.refinement import refine
 from jaxgrowth.inference.optimise.ascent import Points, climb, newton_step
-from jaxgrowth.inference.optimise.batches import apply, diagonal, inner, outer, put
+from jaxgrowth.inference.optimise.batches import apply, inner, is_definite, put
 from jaxgrowth.inference.optimise.objective import REACH, Objective
 from jaxgrowth.progress import report
 
@@ -55,15 +55,18 @@ def maximise(objective: Objective, vectors: Any) -> Optima:
 
 def make_definite(objective: Objective, points: Points) -> np.ndarray:
     """Mend the points' curvature. Gives a direction in which it was clearly not positive, or 0."""
-    rough = objective.rough_curvature(points)
-    size = np.sqrt(np.abs(diagonal(rough)))
-    values, axes = np.linalg.eigh(rough / outer(size, size))
-    lengths = np.sqrt(np.maximum(values, 1e-14))[:, None]
-    root, inverse = size[..., None] * axes * lengths, axes / lengths / size[..., None]
-    values, axes = np.linalg.eigh(inverse.mT @ points.curvature @ inverse)
-    root = root @ axes
-    points.curvature[:] = (root * np.maximum(np.abs(values), 1e-7)[:, None]) @ root.mT
-    return apply(inverse, axes[..., 0]) * (values[:, :1] < -1e-3)
+    rough, direction = objective.rough_curvature(points), 0 * points.x
+    for k, (usual, curvature) in enumerate(zip(rough, points.curvature)):
+        if is_definite(curvature - 1e-7 * usual):
+            continue
+        size = np.sqrt(np.abs(np.diag(usual)))[:, None]
+        values, axes = np.linalg.eigh(usual / size / size.T)
+        lengths = np.sqrt(np.maximum(values, 1e-14))
+        root, inverse = size * axes * lengths, axes / lengths / size
+        values, axes = np.linalg.eigh(inverse.T @ curvature @ inverse)
+        curvature[:] = (root @ axes * np.maximum(np.abs(values), 1e-7)) @ (root @ axes).T
+        direction[k] = inverse @ axes[:, 0] * (values[0] < -1e-3)
+    return direction
 
 
 def _escape(objective: Objective, points: Points, direction: np.ndarray) -> np.ndarray:
@@ -97,7 +100,7 @@ def converge(objective: Objective, points: Points) -> Optima:
 
     for _ in range(MAX_HESSIANS):
         moving = waiting & (points.rung != rung)
-        put(points, moving, objective.at(points._replace(rung=rung)[moving], points.x[moving]))
+        put(points, moving, objective.at(points.replace(rung=rung)[moving], points.x[moving]))
         if len(who := keep(np.flatnonzero(waiting), points.finite[waiting])) == 0:
             break
         here, stalled = climb(objective, points[who], near[who] / 2)
@@ -150,13 +153,9 @@ def _check(objective: Objective, points: Points) -> tuple[Points, Any, np.ndarra
     def attempt(_: int, cases: np.ndarray) -> np.ndarray:
         here = found[who := finer[cases]]
         step, promised = newton_step(objective, here)
-        trial = objective.at(here._replace(rung=here.rung + 1), here.x + step)
+        trial = objective.at(here.replace(rung=here.rung + 1), here.x + step)
         climbed, lost[who] = climb(objective, trial, FINAL_GAIN)[0], ~trial.finite
-        put(
-            found,
-            who[trial.finite],
-            climbed[trial.finite]._replace(curvature=here.curvature[trial.finite]),
-        )
+        put(found, who[trial.finite], climbed.replace(curvature=here.curvature)[trial.finite])
         with np.errstate(invalid="ignore"):
             change[who] = np.abs(trial.value - here.value - promised / 2)
             # The gain that was had, since along a flat valley noise in the gradient promises more.
@@ -167,7 +166,7 @@ def _check(objective: Objective, points: Points) -> tuple[Points, Any, np.ndarra
     refine(range(len(objective.ladder)), len(finer), attempt)
     here = points[finest := points.rung == top]
     enough = np.where(objective.noise(here)[1], FINAL_GAIN, FINAL_GAIN / 1000)
-    put(found, finest, climb(objective, here, enough)[0]._replace(curvature=here.curvature))
+    put(found, finest, climb(objective, here, enough)[0].replace(curvature=here.curvature))
     step, left = newton_step(objective, found)
     moving = (gain > 1) & (change > 10 * tolerance)
     reasons = [NOT_FINITE, NOT_ZERO, "the estimates still move when the quadrature is refined"]

@@ -11,7 +11,7 @@ from jaxgrowth.engine.likelihood.marginal import Evaluation, evaluate
 from jaxgrowth.engine.likelihood.restricted import restriction
 from jaxgrowth.inference.optimise.anchors import Anchors
 from jaxgrowth.inference.optimise.ascent import Points, Surface
-from jaxgrowth.inference.optimise.batches import apply, diagonal, stack, take
+from jaxgrowth.inference.optimise.batches import apply, congruent, diagonal, stack, take
 from jaxgrowth.inference.optimise.chart import Chart
 from jaxgrowth.inference.optimise.problem import Problem
 from jaxgrowth.progress import report
@@ -54,7 +54,7 @@ class Objective(Surface):
     def begin(self, vectors: Any, rung: int = 0) -> Points:
         """A point for each problem, whose nodes have to find each child's posterior from afar."""
         points = Points.unevaluated(self._own[0].coordinates(np.array(vectors)))
-        return self.at(points._replace(rung=points.rung + rung), points.x)
+        return self.at(points.replace(rung=points.rung + rung), points.x)
 
     @np.errstate(all="ignore")
     def at(self, points: Points, x: np.ndarray) -> Points:
@@ -109,7 +109,7 @@ class Objective(Surface):
         change, by_x, by_last = map(np.array, list(zip(*points.detail))[3:])
         information = information + self.own(points)[1].precision
         information[:, -1, -1] += by_last
-        information = change.mT @ information @ change
+        information = congruent(change.mT, information)
         diagonal(information)[:] += by_x
         return information
 

@@ -23,16 +23,11 @@ def run_pilot(problem: Problem, integration: str) -> Pilot:
     marginal, origin = problem.marginal, problem.origin
     if marginal.n_children < LEAST_CHILDREN:
         return Pilot(origin)
-    few, centre = (
-        subsample(problem.bound, PILOT_CHILDREN),
-        problem.guess.mean[marginal.layout.linear],
-    )
-    smaller = replace(
-        problem, bound=few, marginal=make_marginal(few, marginal.floor, "cpu", centre)
-    )
-    sample = Objective([smaller], integration)
+    few = subsample(problem.bound, PILOT_CHILDREN)
+    own = make_marginal(few, marginal.floor, "cpu", problem.guess.mean[marginal.layout.linear])
+    sample = Objective([replace(problem, bound=few, marginal=own)], integration)
     point = approach(sample, sample.begin([origin]))
-    if not (point := sample.at(point._replace(rung=point.rung + 1), point.x)).finite[0]:
+    if not (point := sample.at(point.replace(rung=point.rung + 1), point.x)).finite[0]:
         return Pilot(origin)
     (correction,) = sample.curvature(point) - sample.rough_curvature(point)
     vector, roots = problem.chart.vector(point.x[0]), problem.parameters.roots

@@ -27,7 +27,7 @@ ROOTS = np.linspace(0, 4, 21)[1:]
 
 def follow_rates(objective: Objective, optima: Optima) -> tuple[dict[int, np.ndarray], Points]:
     """By problem, the profiles that `Fit.ridge` holds. Also any points found above the optima."""
-    tops = optima.points._replace(x=optima.x)[optima.failure == ""]
+    tops = optima.points.replace(x=optima.x)[optima.failure == ""]
     if len(tops.x) == 0 or (rate := objective.own(tops)[0].rate) is None:
         return {}, tops[:0]
     covariance, k = np.linalg.inv(tops.curvature), rate.element
@@ -40,9 +40,8 @@ def follow_rates(objective: Objective, optima: Optima) -> tuple[dict[int, np.nda
 
     report("Profiling the rate")
     tops, step, se, is_odd = take((tops, 1.5 * covariance[:, k] / se[:, [k]], se, is_odd), weak)
-    walk = _Walk(
-        objective, tops := objective.at(tops, tops.x), k, is_odd | (se[:, k] > 2 * WEAK_RATE)
-    )
+    tops = objective.at(tops, tops.x)
+    walk = _Walk(objective, tops, k, is_odd | (se[:, k] > 2 * WEAK_RATE))
     found = walk.onward(join([tops, tops]), np.vstack([-step, step]))
     usual = walk.origins[tops.problem, k]
     reached = [found.x[found.problem == problem, k] for problem in tops.problem]
@@ -124,9 +123,8 @@ class _Walk:
             inside, outside = inside[wide], outside[wide]
             span = inside.x - outside.x
             back = (root(outside) - 2) * root(outside) / np.abs(outside.gradient * span)[:, k]
-            found.append(
-                point := self.best_near(outside, outside.x + back.clip(0.1, 0.8)[:, None] * span)
-            )
+            point = self.best_near(outside, outside.x + back.clip(0.1, 0.8)[:, None] * span)
+            found.append(point)
             within = root(point) < 2
             put(inside, within, point[within])
             put(outside, ~within, point[~within])

@@ -1,6 +1,7 @@
 """What a Fit and a Posterior both know of the data behind them."""
 
 import hashlib
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -11,10 +12,10 @@ import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort, audit_table
 from jaxgrowth.errors import JaxgrowthError
-from jaxgrowth.inference.results.summary import Summary
+from jaxgrowth.inference.results.summary import Shown, Summary
 from jaxgrowth.inference.results.support import Spans, Support
 from jaxgrowth.models.base import Model
-from jaxgrowth.models.specification import Bound, Specification
+from jaxgrowth.models.specification import Bound, Population, Specification
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ def fingerprint(cohort: Cohort) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FromSample:
+class Estimate(Shown):
+    """A Fit or a Posterior: what prediction and simulation start from."""
+
     spec: Specification
     _: KW_ONLY
     notes: tuple[str, ...]
@@ -70,6 +73,17 @@ class FromSample:
     @property
     def n_visits(self) -> int:
         return self.sample.n_visits
+
+    @abstractmethod
+    def populations(self, count: int) -> list[Population]:
+        """At most `count` equally likely populations to predict from, first visits modelled.
+
+        They share one Specification. It raises if the estimate failed.
+        """
+
+    @abstractmethod
+    def fitted_populations(self, count: int) -> list[Population]:
+        """As `populations`, but under the first-visit rule that was fitted."""
 
     @cached_property
     def rate_weights(self) -> np.ndarray:

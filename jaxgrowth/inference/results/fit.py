@@ -1,6 +1,6 @@
 """The result of fitting a model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,8 @@ from jaxgrowth.files import PathLike
 from jaxgrowth.inference.intervals.limits import normal_quantile, wald_limits
 from jaxgrowth.inference.intervals.ridge import Ridge
 from jaxgrowth.inference.maximum_likelihood import child_effects, entry
-from jaxgrowth.inference.results.base import FromSample
+from jaxgrowth.inference.optimise.batches import congruent
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.summary import ADVICE, Summary
 from jaxgrowth.models.parameterisation import jacobian
 from jaxgrowth.models.specification import Population
@@ -20,7 +21,7 @@ from jaxgrowth.storage.fits import save_fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(FromSample):
+class Fit(Estimate):
     """Estimates and their uncertainty. Results for each child are computed on first use."""
 
     vector: np.ndarray
@@ -97,7 +98,7 @@ class Fit(FromSample):
         return covariance @ self.score_outer @ covariance * (1 if self.n_children > 1 else np.nan)
 
     def _covariance(self, sandwich: bool) -> np.ndarray:
-        return self._jacobian @ self._vector_covariance(sandwich) @ self._jacobian.T
+        return congruent(self._jacobian[None], self._vector_covariance(sandwich)[None])[0]
 
     def _errors(self, sandwich: bool) -> np.ndarray:
         return np.sqrt(np.abs(np.diag(self._covariance(sandwich))))
@@ -206,22 +207,15 @@ class Fit(FromSample):
         return entry.from_entry(self.data, self.population, self.device)
 
     def populations(self, count: int) -> list[Population]:
-        """Equally likely populations to predict from. A Posterior gives `count`, and a Fit one."""
         return [self.from_entry]
 
     def fitted_populations(self, count: int) -> list[Population]:
-        """As `populations`, but under the first-visit rule that was fitted."""
         self.require_converged()
         return [self.population]
 
     def require_converged(self) -> None:
         if self.failure:
-            raise JaxgrowthError(
-                f"The fit did not converge ({self.failure}), so it cannot be used."
-            )
-
-    def noting(self, note: str) -> "Fit":
-        return replace(self, notes=(*self.notes, note))
+            raise JaxgrowthError(f"The fit did not converge ({self.failure}). It cannot be used.")
 
     def summary(self, level: float = 0.95, *, sandwich: bool = False) -> Summary:
         """Text in a terminal, and a table in a notebook."""
@@ -231,9 +225,8 @@ class Fit(FromSample):
             method += f", {self.nodes}-node quadrature" if exact else ", Laplace approximation"
         status = "converged" if self.converged else "DID NOT CONVERGE"
         status += ", on the boundary" * self.on_boundary
-        remarks = [
-            f"{100 * level:g}% intervals; {'sandwich' if sandwich else 'model-based'} errors."
-        ]
+        errors = "sandwich" if sandwich else "model-based"
+        remarks = [f"{100 * level:g}% intervals; {errors} errors."]
         if self.failure:
             remarks = [f"It did not converge: {self.failure}. {ADVICE}"]
         elif self.spec.structure.rate:
@@ -269,8 +262,4 @@ class Fit(FromSample):
         suffix = "" if self.converged else " (not converged)"
         return pd.Series(values, self.spec.parameters.index, name=name + suffix)
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    _shown = summary

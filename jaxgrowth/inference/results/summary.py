@@ -2,6 +2,7 @@
 
 import html
 import textwrap
+from abc import ABC, abstractmethod
 
 import numpy as np
 import pandas as pd
@@ -35,9 +36,21 @@ class Summary(str):
     def _repr_html_(self) -> str:
         above, below = ("<br>".join(map(html.escape, part)) for part in (self.lines, self.remarks))
         table = formatted(self.table).to_html(border=0)
-        return (
-            f"<p><strong>{html.escape(self.heading)}</strong><br>{above}</p>{table}<p>{below}</p>"
-        )
+        heading = f"<strong>{html.escape(self.heading)}</strong>"
+        return f"<p>{heading}<br>{above}</p>{table}<p>{below}</p>"
+
+
+class Shown(ABC):
+    """A result that shows as text in a terminal, and as a table in a notebook."""
+
+    @abstractmethod
+    def _shown(self) -> Summary: ...
+
+    def __repr__(self) -> str:
+        return str(self._shown())
+
+    def _repr_html_(self) -> str:
+        return self._shown()._repr_html_()
 
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:

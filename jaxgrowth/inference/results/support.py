@@ -103,7 +103,5 @@ def _children_near(cohort: Cohort, days: np.ndarray, grid: np.ndarray, reach: fl
     # A visit takes over where the same child's last one left off, so that a child counts once.
     previous = np.roll(end, 1)
     previous[cohort.first] = 0
-    opened, closed = (
-        np.bincount(x, minlength=len(grid) + 1) for x in (np.maximum(begin, previous), end)
-    )
-    return np.cumsum(opened - closed)[:-1]
+    opened = np.bincount(np.maximum(begin, previous), minlength=len(grid) + 1)
+    return np.cumsum(opened - np.bincount(end, minlength=len(grid) + 1))[:-1]

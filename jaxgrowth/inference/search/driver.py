@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 from numpy.linalg import LinAlgError
 
-from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.cohort import Cohort, require_cohort
 from jaxgrowth.engine.blocks import CPU_WIDTH
 from jaxgrowth.engine.runtime import find_devices, n_cores, spread
-from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_choice, require_count
+from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count
 from jaxgrowth.inference.comparison.table import criteria, criteria_table
 from jaxgrowth.inference.intervals.wald_tests import wald_test
 from jaxgrowth.inference.maximum_likelihood.fitting import fit
@@ -68,19 +68,15 @@ def search(
     common = _common_rows(cohort, columns, first_visit, time_scale)
     cohort, audit, first_visit = common.cohort, common.audit, common.spec.model.first_visit
     searched: dict[str, Family] = {}
+    shared = columns, first_visit, time_scale, measurement_error
     for name in _chosen("family", families, list(_PAPER_DEGREES)):
         degree = _PAPER_DEGREES[name] if max_degree is None else PolynomialSDE(max_degree).degree
         kind = SDEs if name == "sde" else LMMs
-        searched[name] = kind(
-            degree, errors[name], columns, first_visit, time_scale, measurement_error
-        )
+        searched[name] = kind(degree, errors[name], *shared)
     trials, fits = _run(searched, cohort, criterion, trim, device)
     left_out = audit["reason"].value_counts().items()
-    for note in [
-        *common.notes,
-        *(f"The search left out {n:,} rows: {why}." for why, n in left_out),
-    ]:
-        fits = {name: found.noting(note) for name, found in fits.items()}
+    notes = (*common.notes, *(f"The search left out {n:,} rows: {why}." for why, n in left_out))
+    fits = {name: replace(found, notes=(*found.notes, *notes)) for name, found in fits.items()}
     models = dict(enumerate((trial.model for trial in trials.values()), 1))
     return Search(_table(searched, trials, criterion), models, fits, criterion, cohort, audit)
 
@@ -99,17 +95,10 @@ def _common_rows(
     cohort: Cohort, columns: Sequence[str], first_visit: str, time_scale: float
 ) -> Bound:
     """The visits that the largest model can use, with each child's covariates on all of them."""
-    if not isinstance(cohort, Cohort):
-        raise DataError(f"Expected a Cohort from read_cohort, but got {type(cohort).__name__}.")
-    for name in columns:
-        values, changing = cohort.per_child(name)
-        if len(changing):
-            raise DataError(
-                f"A search takes covariates that describe a child, but {name!r} changes within "
-                f"{len(changing):,} children ({listing(cohort.ids[changing[:3]])})."
-            )
-        filled = values.iloc[cohort.child].set_axis(cohort.visits.index)
-        cohort = replace(cohort, visits=cohort.visits.assign(**{name: filled}))
+    require_cohort(cohort)
+    traits = cohort.traits(columns, "A search takes covariates that describe a child.")
+    filled = traits.iloc[cohort.child].set_axis(cohort.visits.index)
+    cohort = replace(cohort, visits=cohort.visits.assign(**filled))
     covariates = {"a2": " + ".join(map(quoted, columns))} if columns else {}
     model = PolynomialSDE(0, covariates=covariates, first_visit=first_visit, time_scale=time_scale)
     return bind(model, cohort)
@@ -128,9 +117,8 @@ def _try(
         p = {term: wald_test(found, family.coefficients(found, term)).p for term in terms}
     except (JaxgrowthError, LinAlgError) as error:
         return Trial(step, model, str(error), {}, {}), None
-    return Trial(
-        step, found.model, found.failure and f"{found.failure}.", criteria(found), p
-    ), found
+    failure = found.failure and f"{found.failure}."
+    return Trial(step, found.model, failure, criteria(found), p), found
 
 
 def _run(

@@ -1,6 +1,5 @@
 """What a search found."""
 
-import html
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,13 +10,14 @@ import pandas as pd
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice
 from jaxgrowth.inference.results.fit import Fit
+from jaxgrowth.inference.results.summary import Shown, Summary
 from jaxgrowth.models.base import Model
 
 _SHOWN = ["family", "degree", "random", "covariance", "errors", "covariates", "n_params"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Search:
+class Search(Shown):
     table: pd.DataFrame
     """Every model tried, best first and failures last. The index is the order of trying."""
     models: Mapping[int, Model]
@@ -45,8 +45,7 @@ class Search:
 
     def to_dict(self) -> dict[str, Any]:
         """In plain types, ready for `json.dumps`."""
-        rows = self.table.reset_index().to_json(orient="records", double_precision=15)
-        models = json.loads(rows)
+        models = json.loads(self.table.reset_index().to_json(orient="records", double_precision=15))
         return {
             "criterion": self.criterion,
             "best": models[0] if self.fits else None,
@@ -56,7 +55,7 @@ class Search:
             "left_out": self.audit["reason"].value_counts().to_dict(),
         }
 
-    def _parts(self) -> tuple[str, pd.DataFrame, list[str]]:
+    def _shown(self) -> Summary:
         table, name = self.table, self.criterion
         first_visit = next(iter(self.models.values())).first_visit
         heading = (
@@ -75,13 +74,4 @@ class Search:
         digits = {"n_params": 0, name: 1, f"delta_{name}": 1}
         for column, places in digits.items():
             shown[column] = ["" if pd.isna(x) else f"{x:.{places}f}" for x in shown[column]]
-        return heading, shown, remarks
-
-    def __repr__(self) -> str:
-        heading, table, remarks = self._parts()
-        return "\n".join([heading, "", table.rename_axis(None).to_string(), "", *remarks])
-
-    def _repr_html_(self) -> str:
-        heading, table, remarks = self._parts()
-        below = "<br>".join(map(html.escape, remarks))
-        return f"<p>{html.escape(heading)}</p>{table.to_html(border=0)}<p>{below}</p>"
+        return Summary.of(heading, [], shown.rename_axis(None), remarks)

@@ -46,6 +46,8 @@ class Cells(NamedTuple):
     """By label, over cells."""
     of_row: np.ndarray
     """Each row's cell."""
+    recipe: Any
+    """formulaic's, which codes any of the terms again."""
 
 
 def encode(
@@ -66,7 +68,10 @@ def distinct_rows(columns: Any, length: int) -> tuple[np.ndarray, np.ndarray]:
     return cell, np.flatnonzero(np.diff(np.maximum.accumulate(cell), prepend=-1))
 
 
-def encode_cells(formula: str, frame: pd.DataFrame, known: Encoding | None) -> Cells:
+def encode_cells(
+    formula: str, frame: pd.DataFrame, known: Encoding | None, rows: np.ndarray | None = None
+) -> Cells:
+    """It learns from all of `frame`, but its matrix holds only `rows`, if they are given."""
     from formulaic import ModelSpec
     from formulaic.errors import FormulaicError
 
@@ -75,6 +80,7 @@ def encode_cells(formula: str, frame: pd.DataFrame, known: Encoding | None) -> C
     columns = {name: _values(frame[name]) for name in variables(formula)}
     of_row, first = distinct_rows(columns.values(), len(frame))
     columns = {name: values[first] for name, values in columns.items()}
+    wanted = np.arange(len(first)) if rows is None else of_row[rows]
     state = dict(known.state) if known else {}
     calculator = Calculator(columns, of_row, state, not known, python_logic)
     part, factors = f"The formula {formula!r}", {}
@@ -85,19 +91,41 @@ def encode_cells(formula: str, frame: pd.DataFrame, known: Encoding | None) -> C
                 factors[label] = _factor(label, calculator.value(tree), known, frame.index[first])
             part = f"The formula {formula!r}"
             recipe = ModelSpec(parsed.terms, output="numpy", na_action="ignore")
-            context = {label: _for_formulaic(value) for label, value in factors.items()}
-            coded = recipe.get_model_matrix(pd.DataFrame(index=range(len(first))), context)
+            coded = _code(recipe, factors, wanted)
     except (FormulaicError, TypeError, ValueError) as error:
         kind = ModelError if isinstance(error, ModelError) else DataError
         raise kind(f"{part} does not suit the data: {error}") from None
 
     encoding = known or _describe(formula, parsed, coded.model_spec, factors, state)
-    matrix = np.ascontiguousarray(np.asarray(coded, dtype=float).T)
-    if not np.isfinite(matrix).all():
-        column, cell = np.argwhere(~np.isfinite(matrix))[0]
-        row = frame.index[first[cell]]
-        raise DataError(f"{encoding.columns[column]} is not finite in row {row}.")
-    return Cells(encoding, matrix, factors, of_row)
+    matrix = _finite(coded, frame.index[first[wanted]])
+    return Cells(encoding, matrix, factors, of_row, coded.model_spec)
+
+
+def encode_by_child(
+    formula: str, frame: pd.DataFrame, known: Encoding | None, traits: set[str], first: np.ndarray
+) -> tuple[Encoding, dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Columns at the rows `first`, and then at all rows those that read more than `traits`.
+
+    A factor of many levels then costs a column of children for each, and not one of visits.
+    """
+    if not traits.intersection(variables(formula)):
+        encoding, matrix = encode(formula, frame, known)
+        return encoding, {}, dict(zip(encoding.columns, matrix))
+    cells, reads = encode_cells(formula, frame, known, first), parse(formula).reads
+    at_first, terms = dict(zip(cells.encoding.columns, cells.matrix)), cells.recipe.terms
+    terms = [x for x in terms if any(reads.get(f.expr, traits) - traits for f in x.factors)]
+    rows = distinct_rows([cells.of_row], len(frame))[1]
+    coded = _code(cells.recipe.subset(terms), cells.factors, np.arange(len(rows)))
+    matrix = _finite(coded, frame.index[rows]).take(cells.of_row, axis=1)
+    return cells.encoding, at_first, dict(zip(coded.model_spec.column_names, matrix))
+
+
+def _finite(coded: Any, rows: pd.Index) -> np.ndarray:
+    if not np.isfinite(matrix := np.ascontiguousarray(np.asarray(coded, dtype=float).T)).all():
+        column, row = np.argwhere(~np.isfinite(matrix))[0]
+        name = coded.model_spec.column_names[column]
+        raise DataError(f"{name} is not finite in row {rows[row]}.")
+    return matrix
 
 
 def _values(column: pd.Series) -> Any:
@@ -149,12 +177,18 @@ def _factor(label: str, value: Any, known: Encoding | None, rows: pd.Index) -> A
     return factor
 
 
-def _for_formulaic(value: Any) -> Any:
+def _code(recipe: Any, factors: dict[str, Any], cells: np.ndarray) -> Any:
+    from formulaic import FactorValues
     from formulaic.transforms import C
 
-    if not isinstance(value, Levels):
-        return value
-    return C(pd.Series(value.values), value.contrasts, spans_intercept=value.spans_intercept)
+    def some(x: Any) -> Any:
+        if isinstance(x, Levels):
+            return C(pd.Series(x.values[cells]), x.contrasts, spans_intercept=x.spans_intercept)
+        part = {k: column[cells] for k, column in x.items()} if isinstance(x, dict) else x[cells]
+        return FactorValues(part, x.__formulaic_metadata__) if isinstance(x, FactorValues) else part
+
+    context = {label: some(value) for label, value in factors.items()}
+    return recipe.get_model_matrix(pd.DataFrame(index=range(len(cells))), context)
 
 
 def _describe(formula: str, parsed: Parsed, spec: Any, factors: dict, state: dict) -> Encoding:

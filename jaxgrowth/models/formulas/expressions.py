@@ -122,9 +122,8 @@ class _Reader(ast.NodeTransformer):
         if name not in FUNCTIONS:
             known = sorted(f for f in FUNCTIONS if f.startswith("np.") == name.startswith("np."))
             advice = f"There is no formula function {name!r}. {_INSTEAD.get(name)}"
-            raise ModelError(
-                advice if name in _INSTEAD else unknown("formula function", name, known)
-            )
+            advice = advice if name in _INSTEAD else unknown("formula function", name, known)
+            raise ModelError(advice)
         inner = _Reader(self.quoted, self.in_angle or name.endswith(("sin", "cos", "tan")))
 
         def argument(place: int | str | None, given: ast.expr) -> ast.expr:

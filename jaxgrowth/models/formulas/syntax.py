@@ -76,13 +76,8 @@ def _parse(formula: str, python_logic: bool, labels: list[str]) -> Parsed:
     text, traps = " ".join(words), list[Trap]()
     names = {f"_factor{k}": label for k, label in enumerate(labels)}
     _expand(DefaultFormulaParser().get_ast(text), names, traps)
-    terms = [
-        Term(
-            Factor(names[f.expr], eval_method="lookup") if f.expr in names else f
-            for f in term.factors
-        )
-        for term in Formula(text)
-    ]
+    lookups = {word: Factor(label, eval_method="lookup") for word, label in names.items()}
+    terms = [Term(lookups.get(f.expr, f) for f in term.factors) for term in Formula(text)]
     used = {factor.expr for term in terms for factor in term.factors}
     factors = {label: tree for label, tree in trees.items() if label in used}
     reads = {label: columns_read(tree) for label, tree in factors.items()}

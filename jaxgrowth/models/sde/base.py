@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from equinox import field
 from jax import Array
 from numpy.polynomial import polynomial
 
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.errors import DataError, ModelError, listing, require_choice, unknown
+from jaxgrowth.errors import ModelError, listing, require_choice, unknown
 from jaxgrowth.models.base import Encoded, Encodings, Model
 from jaxgrowth.models.first_visit import is_of_start
 from jaxgrowth.models.formulas import encode, variables
@@ -75,9 +74,7 @@ class SDE(Model):
         if taken := {"start", "measurement_sd", "input", ""} & {p.name for p in self.own}:
             raise ModelError(f"The name {taken.pop()!r} is taken. Choose another.")
         if self.noise != "log_sigma" and self.usual_noise not in self.own:
-            raise ModelError(
-                f"A {type(self).__name__}'s noise is as it declares. Leave `noise` out."
-            )
+            raise ModelError(f"{type(self).__name__} declares its noise. Leave `noise` out.")
         random = [self.random] if isinstance(self.random, str) else self.random
         self.random = tuple(dict.fromkeys(self.named("linear")[:1] if random is None else random))
         self.covariates = {
@@ -152,9 +149,7 @@ class SDE(Model):
     def lacks_start(self, labels: Iterable[str]) -> bool:
         return not any(map(is_of_start, [*labels, *self.covariates, *(self.random or ())]))
 
-    def transition(
-        self, params: Mapping[str, Any], t0: Any, t1: Any, x0: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def transition(self, params: Mapping[str, Any], t0: Any, t1: Any, x0: Any) -> tuple[Any, Any]:
         """The mean and variance of `X(t1)` given `X(t0) = x0`, in model time, with no inputs.
 
         `params` holds one child's parameters by name. Arguments broadcast, and JAX can
@@ -163,16 +158,11 @@ class SDE(Model):
         if missing := [p.name for p in self.own if p.name not in params]:
             raise ModelError(f"These parameters have no value: {listing(missing)}.")
         with jax.enable_x64(True):
-            shape, linear = (
-                [params[k] for k in self.named(*r)] for r in (("rate", "shape"), ("linear",))
-            )
             noise = [(params[p.name], p.link == "log") for p in self.own if p.role == "noise"]
             value, is_log = noise[0] if noise else (0.0, True)
-            given = [
-                jnp.asarray(x if isinstance(x, Array) else np.asarray(x), float)
-                for x in (t0, t1, x0, value, *shape, *linear)
-            ]
-            moments = slice_moments(self.process, is_log, *given)
+            given = [t0, t1, x0, value, *map(params.get, self.named("rate", "shape", "linear"))]
+            given = [x if isinstance(x, Array) else np.asarray(x) for x in given]
+            moments = slice_moments(self.process, is_log, *(jnp.asarray(x, float) for x in given))
         traced = isinstance(moments[0], jax.core.Tracer)
         return moments if traced else (np.asarray(moments[0])[()], np.asarray(moments[1])[()])
 
@@ -192,7 +182,9 @@ class SDE(Model):
 
     def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
         encodings, covariates = {}, [np.ones((1, cohort.n_children))]
-        children = self._child_frame(cohort)
+        advice = "A covariate describes a child; put a time-varying term in `inputs` instead."
+        children = cohort.traits(self.child_columns(), advice)
+        children.index = cohort.visits.index[cohort.first]
         for formula in dict.fromkeys(self.formulas().values()):
             encodings[formula], matrix = encode(formula, children, known.get(formula))
             if encodings[formula].columns[:1] != ("Intercept",):
@@ -244,9 +236,8 @@ class SDE(Model):
                 typical[p.name] = Typical(value, 0.25 * (1 if p.link == "log" else abs(value)), 1)
             elif p.role == "noise":
                 value = p.standing_for(np.sqrt(2 * rate) * moments.within_sd)
-                typical[p.name] = Typical(
-                    value, *(0.2, 0.5) if p.link == "log" else (0.2 * value, 1)
-                )
+                scale, power = (0.2, 0.5) if p.link == "log" else (0.2 * value, 1)
+                typical[p.name] = Typical(value, scale, power)
         inputs = (name for name in structure.names if name.startswith("input:"))
         for name, values in zip(inputs, features[1:]):
             scale = rate * moments.between_sd / 2 / (np.std(values) or 1)
@@ -279,10 +270,8 @@ class SDE(Model):
 
     def options_in_words(self, structure: Structure, entry_day: float) -> list[str]:
         random = [structure.names[p] for p in structure.shown if structure.names[p] != "start"]
-        kind = "" if len(random) < 2 else "correlated " if self.correlated else "independent "
-        effects = (
-            f"{kind}random effects on {listing(random, 20)}" if random else "no random effects"
-        )
+        how = "" if len(random) < 2 else "correlated " if self.correlated else "independent "
+        effects = f"{how}random effects on {listing(random, 20)}" if random else "no random effects"
         covariates = "".join(f"; {name} ~ {formula}" for name, formula in self.covariates.items())
         inputs = f"; inputs ~ {self.inputs}" if self.inputs else ""
         start = f", from a random start at {entry_day:.4g} days" * structure.layout.has_start
@@ -303,16 +292,3 @@ class SDE(Model):
         for name in [*self.covariates, *(self.random or ())]:
             if name not in names and not (inputs_to_come and name.startswith("input:")):
                 raise ModelError(unknown("parameter", name, names))
-
-    def _child_frame(self, cohort: Cohort) -> pd.DataFrame:
-        columns = {}
-        for name in self.child_columns():
-            columns[name], changing = cohort.per_child(name)
-            if len(changing):
-                raise DataError(
-                    f"The covariate {name!r} changes within {len(changing):,} children "
-                    f"({listing(cohort.ids[changing[:3]])}). A covariate describes a child; "
-                    "put a time-varying term in `inputs` instead."
-                )
-        frame = pd.DataFrame(columns, index=pd.RangeIndex(cohort.n_children))
-        return frame.set_axis(cohort.visits.index[cohort.first])

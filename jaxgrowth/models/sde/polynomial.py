@@ -54,7 +54,7 @@ class PolynomialSDE(SDE):
         variance = columns[0] * (1 + decay) / 2
         if diffusion:
             _, powers = decayed_powers(2 * a1, t0, t1, 2 * len(diffusion))
-            g = list(enumerate([1.0, *diffusion]))
+            g: list = list(enumerate([1.0, *diffusion]))
             variance = total(gi * gj * powers[i + j] for i, gi in g for j, gj in g)
         return Slice(decay, variance, columns, columns[0])
 
@@ -66,7 +66,8 @@ class PolynomialSDE(SDE):
         """Values under which the process reverts to the cohort's pooled polynomial."""
         span, path, level = np.abs(rough.t).max(), rough.path, rough.rate * rough.level_sd
         drift = rough.rate * path + np.append(path[1:] * np.arange(1, len(path)), 0)
-        noise = {f"g{k}": Typical(0, 0.2 / span**k) for k in range(1, self.diffusion_degree + 1)}
+        about = float(f"{span:.2g}")  # since a saved posterior shows its priors
+        noise = {f"g{k}": Typical(0, 0.2 / about**k) for k in range(1, self.diffusion_degree + 1)}
         return noise | {f"a{k + 2}": Typical(x, level / span**k, 1) for k, x in enumerate(drift)}
 
     def family(self, mixed: bool) -> tuple[object, Mapping[str, str]]:

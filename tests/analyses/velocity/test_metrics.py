@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxgrowth as jg
-from jaxgrowth.analyses.velocity import METRICS
+from jaxgrowth.analyses.velocity.metrics import METRICS
 
 YEAR = {"start": 0, "end": 365.25}
 UNIT = {"start": 0, "end": 1}

@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from scipy.stats import mannwhitneyu
 
 import jaxgrowth as jg
-from jaxgrowth.analyses.velocity import METRICS
+from jaxgrowth.analyses.velocity.metrics import METRICS
 
 YEAR = {"start": 0, "end": 365.25}
 AGES = np.array([0, 0.25, 0.5, 0.75, 1, 1.5, 2, 2.5])
@@ -124,7 +124,7 @@ def test_bad_events_are_refused(cohort_of):
     with pytest.raises(jg.JaxgrowthError, match="either an event column"):
         own_event(cohort_of, np.arange(60) % 2, threshold=-1)
     cohort = cohort_of(AGES, VALUES)
-    with pytest.raises(jg.DataError, match="changes within 0, 1"):
+    with pytest.raises(jg.DataError, match=r"changes within .* \(0, 1"):
         jg.velocity_tables(cohort, start=0, end=1, event="z")
     with pytest.raises(jg.JaxgrowthError, match="event_age must be a finite number above 1"):
         jg.velocity_tables(cohort, start=0, end=1, event_age=0.5)

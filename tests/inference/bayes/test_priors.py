@@ -6,9 +6,9 @@ from numpyro.distributions import transforms
 from scipy import stats
 
 import jaxgrowth as jg
-from jaxgrowth.inference.bayes import prior
 from jaxgrowth.inference.bayes.priors.coordinates import Space, make_space
 from jaxgrowth.inference.bayes.priors.densities import make_priors
+from jaxgrowth.inference.bayes.priors.predictive import prior
 from jaxgrowth.inference.bayes.priors.support import support
 from jaxgrowth.inference.bayes.sampler.target import Normal, Target
 from jaxgrowth.inference.optimise.problem import Problem
@@ -112,9 +112,9 @@ def test_the_density_over_coordinates_is_the_prior_on_the_labels(ou_cohort):
     problem = Problem.of(bind(rich_model(), ou_cohort), floor=LEAST_FLOOR)
     parameters, chart = problem.parameters, problem.chart
     priors = make_priors(problem, given)
-    follows = (chart.power * (np.arange(parameters.size) != chart.rate), chart.log_power)
-    entries = parameters.structure.layout.entries
-    space = Space(priors, chart.scale, *follows, chart.centring, chart.unit, 7.0, entries, 0)
+    rate, entries = chart.rate, parameters.structure.layout.entries
+    follows = (rate.power * (np.arange(parameters.size) != rate.element), rate.log_power)
+    space = Space(priors, chart.scale, *follows, rate.centring, rate.unit[0], 7.0, entries, 0)
 
     @jax.jit
     def parts(x):

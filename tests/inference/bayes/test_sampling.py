@@ -10,8 +10,9 @@ from scipy import stats
 
 import jaxgrowth as jg
 from jaxgrowth.engine.integration.rules import Effort
-from jaxgrowth.inference.bayes import SamplingWarning, sampling
+from jaxgrowth.inference.bayes import sampling
 from jaxgrowth.inference.bayes.likelihood import PLACING
+from jaxgrowth.inference.bayes.posterior import SamplingWarning
 from jaxgrowth.inference.bayes.sampler.target import efforts
 from jaxgrowth.inference.optimise.problem import make_marginal
 from jaxgrowth.models.parameterisation import LEAST_FLOOR

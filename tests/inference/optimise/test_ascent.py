@@ -25,7 +25,7 @@ class Valleys(Surface):
 
     def at(self, points, x):
         own = (x - points.problem[:, None]).T
-        return points._replace(x=x, value=-rosen(own), gradient=-rosen_der(own).T)
+        return points.replace(x=x, value=-rosen(own), gradient=-rosen_der(own).T)
 
     def reach(self, points):
         return np.ones_like(points.x)

@@ -143,10 +143,8 @@ class Space(Module):
             moved = (moved - shift) * np.exp(-stretch)
         ratio = moved / step
         clear = np.maximum(ratio, 0.3)
-        bounded = np.where(
-            between, logit(np.clip(ratio, 1e-4, 0.99)), clear + np.log(-np.expm1(-clear))
-        )
-        x = np.where(free, ratio, bounded)
+        softplus = clear + np.log(-np.expm1(-clear))
+        x = np.where(free, ratio, np.where(between, logit(np.clip(ratio, 1e-4, 0.99)), softplus))
         if k is not None and free[k]:
             x[k] = np.arcsinh(rate / self.unit)
         for position, (i, j) in enumerate(self.entries, first):
@@ -187,6 +185,5 @@ def make_space(problem: Problem, priors: Priors, fit: Fit | None = None) -> Spac
     if fit:
         fitted = np.hypot(fit.vector[k] + fit.vector @ rate.centring, unit) / reference
         scale[roots] /= np.clip(fitted, 0.1, 10) ** power[roots]
-    return Space(
-        priors, scale, power, rate.log_power, rate.centring * free, unit, reference, entries, k
-    )
+    centring = rate.centring * free
+    return Space(priors, scale, power, rate.log_power, centring, unit, reference, entries, k)

@@ -180,17 +180,10 @@ def _covariance(problem: Problem) -> np.ndarray:
     terms = np.flatnonzero(np.isin(owner, layout.linear))
     if len(terms) == 0:
         return covariance
-    model, structure, curve = (
-        bound.spec.model,
-        bound.spec.structure,
-        owner[terms] - layout.linear.start,
-    )
+    model, structure, spread = bound.spec.model, bound.spec.structure, np.std(bound.cohort.values)
     basis = model.mean_basis(structure, bound.visits.features)
-    basis = (
-        basis
-        / model.basis_units(basis, guess, structure, float(np.std(bound.cohort.values)))[:, None]
-    )
-    square = np.zeros((len(terms), len(terms)))
+    basis = basis / model.basis_units(basis, guess, structure, float(spread))[:, None]
+    square, curve = np.zeros((len(terms), len(terms))), owner[terms] - layout.linear.start
     for k in set(curve):
         by_child = np.add.reduceat(basis * basis[k], bound.cohort.first, axis=1)
         square[curve == k] = design[terms[curve == k]] @ (design[terms] * by_child[curve]).T
@@ -221,9 +214,7 @@ def describe(priors: Priors, problem: Problem) -> dict[str, str]:
         words[k] = f"Half-t({DEGREES_OF_FREEDOM}, {scale:.3g})"
     for distribution, (k, _) in zip(priors.replaced, priors.replaced_at):
         values = (getattr(distribution, name, None) for name in distribution.arg_constraints)
-        shown = [
-            f"{float(value):.3g}" for value in values if value is not None and not np.ndim(value)
-        ]
+        shown = [f"{float(x):.3g}" for x in values if x is not None and not np.ndim(x)]
         detail = f"({', '.join(shown)})" if shown else " from {:.3g} to {:.3g}"
         words[k] = f"{type(distribution).__name__}{detail.format(*support(distribution))}, as given"
     return {label: words[k] for label, k in zip(parameters.labels, parameters.elements)}

@@ -44,11 +44,8 @@ def _one(bound: Any) -> float:
 def _declared(constraint: Any) -> tuple[float, float]:
     while hasattr(constraint, "base_constraint"):
         constraint = constraint.base_constraint
-    low, high = (
-        getattr(constraint, "lower_bound", -np.inf),
-        getattr(constraint, "upper_bound", np.inf),
-    )
-    return _one(low), _one(high)
+    low = getattr(constraint, "lower_bound", -np.inf)
+    return _one(low), _one(getattr(constraint, "upper_bound", np.inf))
 
 
 def _within(ends: tuple[float, float], constraint: Any) -> tuple[float, float]:

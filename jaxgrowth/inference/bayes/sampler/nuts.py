@@ -75,24 +75,17 @@ def _transition(
         max_tree_depth=MAX_DEPTH,
     )
     # Given the density and its slope, NumPyro does not trace the likelihood a second time.
-    begun = sampler.init(
-        jax.random.wrap_key_data(key, impl="threefry2x32"), 0, ParamInfo(*state[:3])
-    )
+    key = jax.random.wrap_key_data(key, impl="threefry2x32")
+    begun = sampler.init(key, 0, ParamInfo(*state[:3]))
     step = jnp.exp(jnp.where(settings.tuning, state.tuner[0], state.tuner[1]))
     step = jnp.maximum(step, LEAST_STEP)
     begun = begun._replace(adapt_state=begun.adapt_state._replace(step_size=step))
     new = sampler.sample(begun, (), {})
     tuned = _dual_averaging()[1](settings.target_accept - new.accept_prob, state.tuner)
     tuner = jax.tree.map(lambda a, b: jnp.where(settings.tuning, a, b), tuned, state.tuner)
-    record = [
-        -new.potential_energy,
-        new.energy,
-        new.accept_prob,
-        step,
-        new.num_steps,
-        new.diverging,
-    ]
-    return State(new.z, new.potential_energy, new.z_grad, tuner), jnp.array(record, float)
+    record = [-new.potential_energy, new.energy, new.accept_prob, step, new.num_steps]
+    state = State(new.z, new.potential_energy, new.z_grad, tuner)
+    return state, jnp.array([*record, new.diverging], float)
 
 
 @dataclass

@@ -129,15 +129,11 @@ def refine(target: Target, points: np.ndarray, tolerance: float) -> tuple[Target
 
     def attempt(effort: Effort, _: np.ndarray) -> bool:
         report(f"Checking the quadrature on {effort.nodes} nodes")
-        own, exact = (
-            replace(target, effort=effort),
-            replace(target, effort=finer(effort)).densities(points),
-        )
+        own = replace(target, effort=effort)
+        exact = replace(target, effort=finer(effort)).densities(points)
         with np.errstate(invalid="ignore"):
             errors = (own.densities(points) - exact)[np.isfinite(exact)]
-            tried.append(
-                (own, float(np.nan_to_num(np.std(errors), nan=np.inf)) if len(errors) else 0.0)
-            )
+            tried.append((own, np.nan_to_num(np.std(errors), nan=np.inf) if len(errors) else 0.0))
         return tried[-1][1] < tolerance
 
     rules = (effort for effort in efforts(layout) if effort.nodes >= max(target.effort.nodes, 2))

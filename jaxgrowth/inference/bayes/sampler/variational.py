@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import stop_gradient
 
 from jaxgrowth.inference.bayes.sampler.target import Normal, Target
 
@@ -38,9 +39,7 @@ def _guide(noise: Array, slope: Array) -> None:
     centre = numpyro.param("centre", np.zeros(noise.shape))
     root = _root({"root": numpyro.param("root", np.zeros(2 * noise.shape))})
     z = centre + root @ noise
-    held = dist.MultivariateNormal(
-        jax.lax.stop_gradient(centre), scale_tril=jax.lax.stop_gradient(root)
-    )
+    held = dist.MultivariateNormal(stop_gradient(centre), scale_tril=stop_gradient(root))
     numpyro.sample("z", dist.Delta(z, log_density=held.log_prob(z), event_dim=1))
 
 
