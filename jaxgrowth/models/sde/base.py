@@ -22,6 +22,10 @@ from jaxgrowth.models.sde.slices import Diffusion, Slice, Slicer, slice_moments
 from jaxgrowth.models.starting_values import Guess, Typical, rough_moments, typical_error
 
 _INPUTS = "~inputs"  # a key that no covariate formula can be
+_FREE_START = (
+    "Groups may differ at the start, which widens their effects' intervals. If they began alike, "
+    "as randomised arms do, add covariates={'start': '1'} (--covariates start=1)."
+)
 
 
 class Rough(NamedTuple):
@@ -137,6 +141,11 @@ class SDE(Model):
 
     def family(self, mixed: bool) -> tuple[object, Mapping[str, str]]:
         return self.process.slicer, {}
+
+    def suited_to(self, cohort: Cohort) -> tuple[Self, tuple[str, ...]]:
+        model, notes = super().suited_to(cohort)
+        is_free = model.first_visit == "given" and self.formulas().keys() - self.covariates.keys()
+        return model, notes + (_FREE_START,) * bool(is_free)
 
     @property
     def holds_inputs(self) -> bool:

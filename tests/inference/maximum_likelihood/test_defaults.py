@@ -8,6 +8,7 @@ import jaxgrowth as jg
 from benchmarks.validate_defaults import HALF_LIFE, Plan, covers, simulate
 from jaxgrowth.models.default import default_degree
 from jaxgrowth.models.first_visit import cut_off_side, entry_day
+from jaxgrowth.models.specification import bind
 from tests.oracles import as_cohort, simulate_ou
 
 CUBIC = jg.PolynomialSDE(3, covariates={"a2": "arm"})
@@ -122,3 +123,12 @@ def test_a_conditioned_fit_with_two_formulas_can_predict():
     expected = jg.forecast(jg.fit(model.modelled, cohort), cohort, [345])
     found = jg.forecast(jg.fit(model, cohort), cohort, [345])
     np.testing.assert_allclose(found["mean"], expected["mean"], atol=0.05)
+
+
+def test_a_trial_in_selected_children_is_told_that_its_start_is_free():
+    cohort = as_cohort(simulate(Plan("selected", "quarterly", 0, 120), 0))
+    free, alike = (
+        bind(jg.OU(covariates={"beta": "arm", **start}), cohort).notes[-1]
+        for start in ({}, {"start": "1"})
+    )
+    assert "start=1" in free and "start=1" not in alike
