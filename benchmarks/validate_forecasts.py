@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 import jaxgrowth as jg
+from jaxgrowth.inference.search.rivals import best_rival
 
 SHARED = Path(os.environ.get("JAXGROWTH_SHARED", Path(__file__).parents[2] / "shared"))
 SDE = {"degree": 3, "random": ["a1", "a2", "a3", "log_sigma"]}
 MODELS = {
     "SDE with measurement error": jg.PolynomialSDE(**SDE, measurement_error=True),
     "SDE without": jg.PolynomialSDE(**SDE, measurement_error=False),
-    "LMM": jg.LMM("t + I(t**2) + I(t**3)", "1 + t", residual="car1"),
 }
 
 
@@ -32,8 +32,10 @@ def main() -> None:
         options.file, id="id", age="agedays", age_unit="days", outcome=options.outcome
     )
     cohort = cohort.select_children(np.arange(cohort.n_children) < options.children)
+    rival = best_rival("lmm", jg.fit(jg.PolynomialSDE(3), cohort)).model
+    print("The LMM:", rival.equation())
     scores = jg.cross_validate(
-        MODELS,
+        MODELS | {"LMM": rival},
         cohort,
         horizons=[14, 30, 91, 183, 365],
         folds=options.folds,
