@@ -31,7 +31,9 @@ class StoredSDE(SDE):
         return []
 
     def slice(self, p: Mapping[str, Array], t0: Array, t1: Array) -> Slice:
-        raise ModelError(f"A {self.kind}'s functions are not saved. Use load(path, model=...).")
+        raise ModelError(
+            f"A {self.kind}'s functions are not saved. Use load(path, model=your_model)."
+        )
 
     def typical(self, rough: Rough) -> dict[str, Typical]:
         return {}

@@ -100,7 +100,7 @@ def test_forecasts_of_new_children_are_calibrated(name):
 
 
 @every_model
-@pytest.mark.filterwarnings("ignore::jaxgrowth.inference.bayes.SamplingWarning")
+@pytest.mark.filterwarnings("ignore::jaxgrowth.inference.bayes.posterior.SamplingWarning")
 def test_the_posterior_agrees_with_the_likelihood(name):
     fit = fitted(name, 200)
     short = {"draws": 120, "chains": 1, "warmup": 60, "progress": False}

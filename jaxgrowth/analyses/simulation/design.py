@@ -104,7 +104,9 @@ class Design:
         for name, limits in _RANGES.items():
             _require_between(name, getattr(self, name), *limits)
         if self.dropout_ratio != 1 and not self.dropout:
-            raise JaxgrowthError("dropout_ratio multiplies the rate of dropout. Give dropout too.")
+            raise JaxgrowthError(
+                "dropout_ratio multiplies the rate of dropout, so give dropout too."
+            )
         for name in ("groups", "covariates", "inputs"):
             if not isinstance(getattr(self, name), Mapping):
                 raise JaxgrowthError(f"{name} is a mapping, by the name of each column.")

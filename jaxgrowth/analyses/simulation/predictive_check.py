@@ -69,7 +69,9 @@ class _Cells:
         n_bins = len(edges) - 1
         inside = np.flatnonzero((edges[0] <= cohort.ages) & (cohort.ages <= edges[-1]))
         if not len(inside):
-            raise DataError(f"No visit is from {edges[0]:g} to {edges[-1]:g} {cohort.age_unit}.")
+            raise DataError(
+                f"No visit is between {edges[0]:g} and {edges[-1]:g} {cohort.age_unit}."
+            )
         cell = group[inside] * n_bins + np.searchsorted(edges[1:-1], cohort.ages[inside], "right")
         self.rows = inside[np.argsort(cell, kind="stable")]
         cells, self.counts = np.unique(cell, return_counts=True)

@@ -92,7 +92,9 @@ class Runner:
         """What a reader of the results should know."""
         if self._checkpoint is None or self._checkpoint.is_current:
             return []
-        return ["These replicates were stored by another release, whose defaults may differ."]
+        return [
+            "These replicates were stored by another release, whose defaults may have differed."
+        ]
 
     @cached_property
     def _header(self) -> dict[str, Any]:

@@ -215,7 +215,9 @@ class Fit(Estimate):
 
     def require_converged(self) -> None:
         if self.failure:
-            raise JaxgrowthError(f"The fit did not converge ({self.failure}). It cannot be used.")
+            raise JaxgrowthError(
+                f"The fit did not converge ({self.failure}), so it cannot be used."
+            )
 
     def summary(self, level: float = 0.95, *, sandwich: bool = False) -> Summary:
         """Text in a terminal, and a table in a notebook."""

@@ -96,7 +96,7 @@ def test_arviz_gets_each_childs_likelihood_and_agrees_on_the_diagnostics(alike, 
         assert float(arviz.ess(data)[label]) == pytest.approx(summary["ess"][label], rel=0.1)
 
 
-@pytest.mark.filterwarnings("ignore::jaxgrowth.inference.bayes.SamplingWarning")
+@pytest.mark.filterwarnings("ignore::jaxgrowth.inference.bayes.posterior.SamplingWarning")
 def test_the_seed_decides_the_draws(alike):
     options = {"draws": 20, "chains": 3, "warmup": 30, "priors": PRIORS, "progress": False}
     first, again, other = (
