@@ -31,6 +31,7 @@ from .errors import JaxgrowthError as JaxgrowthError
 from .errors import ModelError as ModelError
 from .inference.bayes.likelihood import marginal_likelihood as marginal_likelihood
 from .inference.bayes.posterior import Posterior as Posterior
+from .inference.bayes.posterior import SamplingWarning as SamplingWarning
 from .inference.bayes.priors.predictive import Prior as Prior
 from .inference.bayes.priors.predictive import prior as prior
 from .inference.bayes.sampling import sample as sample
