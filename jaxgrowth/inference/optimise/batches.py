@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from scipy.linalg import lapack
 from scipy.sparse import csr_array
 
 T = TypeVar("T")
@@ -48,17 +47,17 @@ def diagonal(matrices: np.ndarray) -> np.ndarray:
 
 def is_definite(matrix: np.ndarray) -> bool:
     """By Cholesky's method, which costs a tenth of what the eigenvalues do."""
-    return bool(np.isfinite(matrix).all()) and lapack.dpotrf(matrix.T, clean=False)[1] == 0
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrix).trace()))
+    except np.linalg.LinAlgError:
+        return False
 
 
 def solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """For positive definite matrices, whose rows may differ greatly in scale."""
-    if vectors.shape[-1] < LARGE:
-        size = np.sqrt(np.abs(diagonal(matrices)))
-        scaled = np.linalg.solve(matrices / outer(size, size), (vectors / size)[..., None])
-        return scaled[..., 0] / size
-    found = (lapack.dposv(matrix.T, vector)[1:] for matrix, vector in zip(matrices, vectors))
-    return np.reshape([x * np.nan if failed else x for x, failed in found], vectors.shape)
+    size = np.sqrt(np.abs(diagonal(matrices)))
+    scaled = np.linalg.solve(matrices / outer(size, size), (vectors / size)[..., None])
+    return scaled[..., 0] / size
 
 
 def congruent(change: np.ndarray, matrices: np.ndarray) -> np.ndarray:
