@@ -11,9 +11,7 @@ from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxgrowth.engine.blocks import Packed
 from jaxgrowth.engine.integration.adaptive import Integral
@@ -36,11 +34,9 @@ class SlotMap(NamedTuple):
     column: np.ndarray
 
     def coefficients(self, layout: Layout, n_columns: int, vector: Any, floor: float) -> Any:
-        """`[slot, column]`, for a NumPy or a JAX `vector`."""
+        """`[slot, column]`."""
         matrix = np.zeros((layout.n_slots, n_columns))
         matrix[-1, 0] = floor * layout.has_start
-        if isinstance(vector, Array):
-            return jnp.asarray(matrix).at[self.slot, self.column].set(vector)
         matrix[self.slot, self.column] = vector
         return matrix
 

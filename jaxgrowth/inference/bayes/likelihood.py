@@ -19,6 +19,7 @@ from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal, SlotMap
 from jaxgrowth.engine.runtime import settle
 from jaxgrowth.errors import JaxgrowthError, ModelError, listing, require_count, unknown
 from jaxgrowth.inference.maximum_likelihood.fitting import fit
+from jaxgrowth.inference.optimise import batches
 from jaxgrowth.inference.optimise.problem import make_marginal
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
@@ -62,7 +63,7 @@ def freeze(marginal: Marginal, anchor: Evaluation) -> Frozen:
         by_shape.setdefault(arrays.block.values.shape, []).append((part.packed, arrays))
     stacks, lane, used = [], np.zeros(marginal.n_children, int), 0
     for (_, lanes), members in by_shape.items():
-        stacks.append(jax.tree.map(lambda *a: np.stack(a), *(arrays for _, arrays in members)))
+        stacks.append(batches.stack([arrays for _, arrays in members]))
         for packed, _ in members:
             lane[packed.children[: packed.size]] = used + np.arange(packed.size)
             used += lanes

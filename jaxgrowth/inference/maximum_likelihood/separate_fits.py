@@ -12,7 +12,7 @@ from jaxgrowth.engine.likelihood.separate import Profile, profile
 from jaxgrowth.engine.runtime import devices_for, spread
 from jaxgrowth.errors import ModelError, listing
 from jaxgrowth.inference.optimise.ascent import Points, Surface, climb, newton_step
-from jaxgrowth.inference.optimise.batches import diagonal
+from jaxgrowth.inference.optimise.batches import diagonal, stack
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.specification import Bound, bind, check_arguments
 
@@ -97,8 +97,7 @@ class _Children(Surface):
 
         def one(packed: Packed) -> Profile:
             own = shape[:, place[packed.children]].mT
-            found = [profile(self.layout, s, packed.block, self.free_noise) for s in own]
-            return jax.tree.map(lambda *arrays: np.array(arrays), *found)
+            return stack([profile(self.layout, s, packed.block, self.free_noise) for s in own])
 
         lanes = np.concatenate([packed.children for packed in blocks])
         lane = np.empty(len(place), int)
