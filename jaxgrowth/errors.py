@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import cast
 
 
@@ -47,3 +47,15 @@ def require_count(name: str, value: object, least: int = 1, most: float = math.i
     if not (whole and least <= cast(int, value) <= most):
         span = f"of at least {least}" if math.isinf(most) else f"from {least} to {most:,}"
         raise JaxgrowthError(f"{name} is a whole number {span}, not {value!r}.")
+
+
+def require_number(
+    name: str, value: object, above: float = -math.inf, below: float = math.inf, ends: bool = False
+) -> float:
+    """Refuse anything but one finite number between the limits, or with `ends` at the lower."""
+    number = float(value) if isinstance(value, Real) else math.nan
+    if not (above < number < below or (ends and number == above)):
+        limits = [f" {'of at least' if ends else 'above'} {above:g}"] * (above > -math.inf)
+        limits += [f" below {below:g}"] * (below < math.inf)
+        raise JaxgrowthError(f"{name} must be a finite number{' and'.join(limits)}, not {value!r}.")
+    return number

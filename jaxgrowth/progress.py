@@ -1,8 +1,14 @@
 """Progress on long work. The library reports; whoever called it decides what to show."""
 
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
+
+Progress = bool | Callable[[int, int], None]
+_SECONDS_BETWEEN_LINES = 60
 
 Listener = Callable[[str], None]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
@@ -35,3 +41,27 @@ def spinner(shown: bool = True) -> Iterator[None]:
 
     with Console(stderr=True).status("Working") as line, listening(lambda m: line.update(Text(m))):
         yield
+
+
+class Meter:
+    """Progress: to a function, on a terminal's last line, or now and then in a job's log."""
+
+    def __init__(self, total: int, waiting: int, progress: Progress) -> None:
+        self.total, self.waiting, self.progress = total, waiting, progress
+        self.run, self.began = 0, time.monotonic()
+        self.written = self.began
+
+    def advance(self, count: int) -> None:
+        self.run += count
+        now, left = time.monotonic(), self.waiting - self.run
+        message = f"{self.total - left:,} of {self.total:,} replicates"
+        if self.run:
+            wait = timedelta(seconds=round((now - self.began) * left / self.run))
+            message += f", about {wait} left"
+        report(message)
+        if callable(self.progress):
+            self.progress(self.total - left, self.total)
+        elif self.progress and now - self.written > _SECONDS_BETWEEN_LINES:
+            self.written = now
+            if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+                print(message, file=sys.stderr, flush=True)

@@ -25,7 +25,7 @@ def demo(
     """Simulate a two-site cohort, fit the published model, and show it beside the truth."""
     import jaxgrowth as jg
     from jaxgrowth.inference.results.summary import Summary
-    from jaxgrowth.storage.fits import summary_record
+    from jaxgrowth.storage.results import fit_summary
 
     page = None if no_report else check_output(report or unused_name("jaxgrowth-demo.html"))
     truth = dict(jg.datasets.TWO_SITE_PARAMS)
@@ -33,7 +33,7 @@ def demo(
         cohort = jg.datasets.two_site(children, seed)
         result = jg.fit(jg.datasets.TWO_SITE_MODEL, cohort, device=device)
     if json:
-        show_json(summary_record(result) | {"simulated": True, "truth": truth})
+        show_json(fit_summary(result) | {"simulated": True, "truth": truth})
     else:
         summary = result.summary()
         table = summary.table.drop(columns="p")

@@ -53,7 +53,7 @@ def fit(
     """Fit a model by maximum likelihood. With no model options, a mixed polynomial SDE."""
     import jaxgrowth as jg
     from jaxgrowth.data.files.writing import check_table_output
-    from jaxgrowth.storage.fits import summary_record
+    from jaxgrowth.storage.results import fit_summary, posterior_summary
 
     inputs = [*source.paths, *map(Path, compare or [])]
     outputs = [check_output(path, inputs).resolve() for path in (save, report) if path]
@@ -83,15 +83,13 @@ def fit(
             comparison = record["comparison"] = jg.compare(fits).assign(description=models)
     posterior = None
     if bayes:
-        from jaxgrowth.storage import posteriors
-
         posterior = jg.sample(
             result.model, cohort, draws=draws, chains=chains, seed=seed, device=device
         )
-        record["posterior"] = posteriors.summary_record(posterior)
+        record["posterior"] = posterior_summary(posterior)
 
     if json:
-        show_json(summary_record(result) | record)
+        show_json(fit_summary(result) | record)
     else:
         ranking = _ranking(record["comparison"]) if compare else None
         parts = [found if search else None, result, ranking, posterior and posterior.describe()]

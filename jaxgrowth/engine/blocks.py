@@ -133,3 +133,8 @@ def spans(first: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """Runs of `counts` positions from each of `first`, end to end, and their offsets."""
     offsets = np.concatenate([[0], np.cumsum(counts)])
     return np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], counts), offsets
+
+
+def evenly(items: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` items, from all along the first axis."""
+    return items[np.arange(count := min(count, len(items))) * len(items) // count]

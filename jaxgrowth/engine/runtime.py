@@ -15,10 +15,9 @@ from jaxgrowth.errors import JaxgrowthError, require_choice
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Before 0.11, XLA's CPU compiler removes barriers ahead of fusion, which `settle` exists to steer.
-COMPILER_OPTIONS = (
-    {"xla_disable_hlo_passes": "cse_barrier_expander"} if jax.__version_info__ < (0, 11) else {}
-)
+COMPILER_OPTIONS: dict = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has them
+if jax.__version_info__ < (0, 11):  # XLA then removed barriers ahead of fusion; see `settle`
+    COMPILER_OPTIONS["xla_disable_hlo_passes"] = "cse_barrier_expander"
 # Loops then run as CUDA graphs, and do not ask the host at each turn whether to go on.
 GPU_OPTIONS = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL"

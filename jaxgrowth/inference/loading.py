@@ -16,10 +16,9 @@ from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.specification import bind
 from jaxgrowth.storage import redundancy
-from jaxgrowth.storage.fits import fit_from
 from jaxgrowth.storage.migrations import migrate
-from jaxgrowth.storage.posteriors import posterior_from
 from jaxgrowth.storage.records import read_record
+from jaxgrowth.storage.results import fit_from, posterior_from
 
 
 def load(path: PathLike, cohort: Cohort | None = None, *, model: Model | None = None) -> Any:

@@ -238,10 +238,7 @@ def _split(encodings: Encodings) -> tuple[list[str], list[str]]:
     """
     fixed = encodings["fixed"]
     random = list(encodings["random"].columns) if "random" in encodings else []
-    traits = [
-        column
-        for column, reads in zip(fixed.columns, fixed.reads)
-        if reads and set(reads) <= set(fixed.child_level) and column not in random
-    ]
+    reads, own = dict(zip(fixed.columns, map(set, fixed.reads))), set(fixed.child_level)
+    traits = [x for x in fixed.columns if reads[x] and reads[x] <= own and x not in random]
     others = [column for column in fixed.columns if column not in traits]
     return list(dict.fromkeys([*random, *["Intercept"] * bool(traits), *others])), traits

@@ -194,33 +194,35 @@ class Parameterisation:
         values += [covariance[..., i, j] / (safe[..., i] * safe[..., j]) for i, j in self.pairs]
         return xp.stack([values[k] for k in self._order], axis=-1)
 
+    def ordered(self, params: Mapping[str, Any]) -> list[Any]:
+        """The values of `labels`, however `params` spaces them."""
+        known = set(map(_canonical, self.labels))
+        if extra := [label for label in dict(params) if _canonical(label) not in known]:
+            raise ModelError(unknown("parameter", extra[0], self.labels))
+        given = {_canonical(label): value for label, value in dict(params).items()}
+        if missing := [label for label in self.labels if _canonical(label) not in given]:
+            raise ModelError(f"These parameters have no value: {listing(missing, 20)}.")
+        return [given[_canonical(label)] for label in self.labels]
+
+    def unreported(self, values: Any, cholesky: Callable, xp: Any = np) -> Any:
+        """The vector behind the values of `labels`."""
+        own, layout = values[np.argsort(self.elements)], self.structure.layout
+        pairs = zip(self.links[: self.n_terms], own)
+        terms = [link.unbound(value, xp) if link else value for link, value in pairs]
+        spreads = self.factor(own, xp)  # with SDs on the diagonal, and correlations below it
+        sd, lower = xp.diag(spreads), xp.tril(spreads, -1)
+        factor = sd[:, None] * cholesky(lower + lower.T + xp.eye(len(sd)))
+        return xp.array([*terms, *(factor[entry] for entry in layout.entries)])
+
+    @np.errstate(all="ignore")
     def vector(self, params: Mapping[str, float]) -> np.ndarray:
         """From values keyed by `labels`. It goes with a floor of `LEAST_FLOOR`."""
-        known = {_canonical(label): label for label in self.labels}
-        given = {}
-        for label, value in dict(params).items():
-            if _canonical(label) not in known:
-                raise ModelError(unknown("parameter", label, self.labels))
-            given[known[_canonical(label)]] = float(value)
-        if missing := [label for label in self.labels if label not in given]:
-            raise ModelError(f"These parameters have no value: {listing(missing, 20)}.")
-        values = np.array([given[label] for label, _ in self._listed])
-        structure, layout = self.structure, self.structure.layout
-        with np.errstate(all="ignore"):
-            pairs = zip(self.links[: self.n_terms], values)
-            terms = [link.unbound(value, np) if link else value for link, value in pairs]
-        for k, ((label, kind), value) in enumerate(zip(self._listed, values)):
+        values = np.array(self.ordered(params), float)
+        for label, kind, k, value in zip(self.labels, self.kinds, self.elements, values):
             bad = {"sd": value < 0, "cor": abs(value) > 1 + 1e-12}.get(kind, False)
-            if bad or not np.isfinite(terms[k] if k < self.n_terms else value):
+            if bad or not np.isfinite((self.links[k] or LINKS["identity"]).unbound(value, np)):
                 raise ModelError(f"{label} cannot be {value:g}.")
-
-        size = len(layout.random)
-        sd, correlation = np.zeros(size), np.eye(size)
-        sd[[layout.random.index(p) for p in structure.shown]] = values[self.n_terms :][:size]
-        for (i, j), value in zip(self.pairs, values[self.n_terms + size :]):
-            correlation[i, j] = correlation[j, i] = value
-        factor = sd[:, None] * semidefinite_factor(correlation)
-        return np.array([*terms, *(factor[entry] for entry in layout.entries)])
+        return self.unreported(values, semidefinite_factor)
 
 
 def semidefinite_factor(correlation: np.ndarray) -> np.ndarray:

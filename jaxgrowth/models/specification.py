@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, audit_table, require_cohort
-from jaxgrowth.engine.blocks import Visits, spans
+from jaxgrowth.engine.blocks import Visits, evenly, spans
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.errors import DataError, ModelError, listing
 from jaxgrowth.models.base import Encodings, Model
@@ -85,6 +85,10 @@ class Population(NamedTuple):
         if self.spec.layout.has_start:
             factor[-1, -1] = np.hypot(factor[-1, -1], self.floor)
         return factor
+
+    def draws(self, count: int) -> list["Population"]:
+        """At most `count` of those that `vector` holds, from all along its first axis."""
+        return [self._replace(vector=x) for x in evenly(np.atleast_2d(self.vector), count)]
 
     def coefficients(self, n_columns: int) -> np.ndarray:
         """`[slot, column]`: a child's slots are this times its covariates."""

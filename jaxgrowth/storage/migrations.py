@@ -38,12 +38,9 @@ def _model(old: dict) -> dict:
     model = dict(old)
     if roles := model.pop("stored_roles", None):
         shape, noise, _, shown = roles
-        model["declared"] = [
-            {"name": name, "role": "noise", "link": "log"}
-            if name == noise
-            else {"name": name, "role": "shape" if name in shape else "linear"}
-            for name in shown
-        ]
+        kinds = {name: {"role": "shape" if name in shape else "linear"} for name in shown}
+        kinds[noise] = {"role": "noise", "link": "log"}
+        model["declared"] = [{"name": name, **kinds[name]} for name in shown]
     return model
 
 

@@ -10,11 +10,8 @@ def require_no_rare_levels(bound: Bound) -> None:
     model, cohort = bound.spec.model, bound.cohort
     traits = {name: cohort.per_child(name)[0].array[cohort.child] for name in model.child_columns()}
     frame = model.visit_frame(cohort).assign(**traits)
-    rare = [
-        name
-        for encoding in bound.spec.encodings.values()
-        for name in rare_levels(encoding, frame, cohort.child)
-    ]
+    encodings = bound.spec.encodings.values()
+    rare = [name for each in encodings for name in rare_levels(each, frame, cohort.child)]
     if cohort.n_children <= FEW:
         rare = [f"the whole cohort (n = {cohort.n_children})"]
     if rare:

@@ -24,20 +24,8 @@ def checked_numbers(values: Any, name: str) -> np.ndarray:
     return numbers
 
 
-def checked_number(value: Any, name: str) -> float:
-    if not (isinstance(value, int | float | np.number) and np.isfinite(value)):
-        raise JaxgrowthError(f"{name} is one number, not {value!r}.")
-    return float(value)
-
-
 def populations_of(fit: Estimate, draws: int) -> list[Population]:
     if not hasattr(fit, "populations"):
         raise JaxgrowthError(f"Expected a Fit or a Posterior first, but got {type(fit).__name__}.")
     require_count("draws", draws)
     return fit.populations(draws)
-
-
-def checked_spacing(spacing: float | None, usual: float) -> float:
-    if spacing is not None and not checked_number(spacing, "spacing") > 0:
-        raise JaxgrowthError(f"spacing is the positive gap between visits, not {spacing!r}.")
-    return usual if spacing is None else float(spacing)

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxgrowth.analyses.prediction.arguments import checked_numbers, checked_spacing, populations_of
+from jaxgrowth.analyses.prediction.arguments import checked_numbers, populations_of
 from jaxgrowth.analyses.prediction.history import too_early
 from jaxgrowth.analyses.prediction.schedule import held_ages, regular_visits, trait_columns
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.prediction.moments import pair_moments
-from jaxgrowth.errors import DataError, JaxgrowthError, listing, unknown
+from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_number, unknown
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.models.specification import Specification
 
@@ -62,7 +62,7 @@ def implied_correlation(
     if any(np.ndim(value) for value in _as_dict(given).values()):
         raise JaxgrowthError("For a matrix, `given` takes one value of each covariate.")
     matrix, (row, column) = np.eye(len(grid)), np.triu_indices(len(grid), 1)
-    found = _pairs(fit, grid[row], grid[column], given, spacing, extrapolate)
+    found = _pairs(fit, (grid[row], grid[column]), given, spacing, extrapolate)
     matrix[row, column] = matrix[column, row] = found.correlation
     index = pd.Index(grid, name="age")
     table = pd.DataFrame(matrix, index, index)
@@ -88,7 +88,7 @@ def regression_to_mean(
     `implied_correlation`.
     """
     start, start_z, end = _columns(given, start=start, start_z=start_z, end=end)
-    found = _pairs(fit, start, end, given, spacing, extrapolate)
+    found = _pairs(fit, (start, end), given, spacing, extrapolate)
     (expected, sd), trend = found.given(start_z), found.mean[1] - found.mean[0]
     table = {"start": start, "start_z": start_z, "end": end, "correlation": found.correlation}
     table |= {"expected": expected, "sd": sd, "change": expected - start_z, "trend": trend}
@@ -115,7 +115,7 @@ def conditional_z(
     """
     arguments = {"start": start, "start_z": start_z, "end": end, "end_z": end_z}
     start, start_z, end, end_z = _columns(given, **arguments)
-    expected, sd = _pairs(fit, start, end, given, spacing, extrapolate).given(start_z)
+    expected, sd = _pairs(fit, (start, end), given, spacing, extrapolate).given(start_z)
     z = (end_z - expected) / sd
     return z if len(z) != 1 or any(map(np.ndim, arguments.values())) else float(z[0])
 
@@ -140,19 +140,15 @@ def _columns(given: Given, **arguments: ArrayLike) -> list[np.ndarray]:
 
 
 def _pairs(
-    fit: Estimate,
-    start: np.ndarray,
-    end: np.ndarray,
-    given: Given,
-    spacing: float | None,
-    extrapolate: bool,
+    fit: Estimate, ages: Any, given: Given, spacing: float | None, extrapolate: bool
 ) -> _Pairs:
-    populations = populations_of(fit, DRAWS)
-    spec, age = populations[0].spec, _age_column(fit)
+    (start, end), populations = ages, populations_of(fit, DRAWS)
+    # A formula may read the age column itself. A fit without its data cannot say which that is.
+    spec, age = populations[0].spec, fit.bound.cohort.age if fit.bound else "~age"
     far, counted = _check_ages(fit, start, end, extrapolate), spec.model.counting_process()
     if spacing is not None and not (counted or spec.model.holds_inputs):
         raise JaxgrowthError("spacing is only for an LMM with residual='ar1', or an SDE's inputs.")
-    spacing = checked_spacing(spacing, fit.support.gap)
+    spacing = fit.support.gap if spacing is None else require_number("spacing", spacing, 0)
     known, patterns = _covariates(fit, age, given, len(start))
     cases = known.assign(**{"~early": np.minimum(start, end), "~late": np.maximum(start, end)})
     complete = cases.notna().all(axis=1).to_numpy() & ~far
@@ -189,14 +185,6 @@ def _check_ages(fit: Estimate, start: np.ndarray, end: np.ndarray, extrapolate: 
     if len(same := np.flatnonzero(start == end)):
         raise JaxgrowthError(f"Pair {same[0]} starts and ends at one age, {start[same[0]]:g}.")
     return wrong.any(0)
-
-
-def _age_column(fit: Estimate) -> str:
-    """A formula may read the age column itself. A fit without its data cannot say which that is."""
-    try:
-        return fit.data.cohort.age
-    except JaxgrowthError:
-        return "~age"
 
 
 def _covariates(

@@ -12,12 +12,12 @@ from jaxgrowth.analyses.prediction.arguments import checked_numbers
 from jaxgrowth.analyses.prediction.forecast import make_request, predict_from
 from jaxgrowth.analyses.prediction.history import bind_history
 from jaxgrowth.analyses.prediction.schedule import latest_visits, plan, varying_columns
-from jaxgrowth.analyses.prediction.uncertainty import estimation_error
 from jaxgrowth.data.cohort import Cohort, require_cohort
 from jaxgrowth.engine.prediction.forecasting import Request
 from jaxgrowth.errors import DataError, JaxgrowthError, ModelError, require_count
 from jaxgrowth.inference.intervals.limits import normal_quantile
 from jaxgrowth.inference.maximum_likelihood.fitting import fit
+from jaxgrowth.inference.optimise.batches import take
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.specification import usable
 from jaxgrowth.progress import report
@@ -34,9 +34,6 @@ class _Pairs(NamedTuple):
     origin: np.ndarray
     target: np.ndarray
     horizon: np.ndarray
-
-    def take(self, keep: np.ndarray) -> "_Pairs":
-        return _Pairs(*(part[keep] for part in self))
 
 
 def cross_validate(
@@ -86,13 +83,13 @@ def cross_validate(
         for name, model in named.items():
             report(f"Fold {k + 1} of {folds}: {name}")
             try:
-                scores = _held_out(model, cohort, fold == k, pairs.take(held), request, device)
+                scores = _held_out(model, cohort, fold == k, take(pairs, held), request, device)
             except JaxgrowthError as error:
                 raise type(error)(f"{name}, without fold {k + 1} of {folds}: {error}") from None
             found[name][:, held] = scores
     scored = np.asarray(np.isfinite(list(found.values())).all((0, 1)))
     found = {name: values[:, scored] for name, values in found.items()}
-    table = _table(cohort, pairs.take(scored), spans, found, request)
+    table = _table(cohort, take(pairs, scored), spans, found, request)
     table["skipped"] = np.bincount(pairs.horizon[~scored], minlength=len(spans))[table.pop("k")]
     table.attrs["visits_left_out"] = given - cohort.n_visits
     return table
@@ -167,8 +164,7 @@ def _held_out(
         (last, later), rows = np.unique([origin[known], target[known]], return_inverse=True, axis=1)
         course = own if varying_columns(bound.spec, own) else None
         cases = plan(bound, last, own.ages[later], course, support.gap, own.values[later])
-        error = estimation_error(fitted, len(bound.covariates))
-        found = predict_from([population], error, cases, request, device)
+        found = predict_from(fitted, cases, request, device, 1, False)
         result[:, known] = [found[name][rows.ravel()] for name in _SCORED]
     return result
 

@@ -6,12 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.prediction.arguments import (
-    checked_number,
-    checked_numbers,
-    checked_spacing,
-    populations_of,
-)
+from jaxgrowth.analyses.prediction.arguments import checked_numbers, populations_of
 from jaxgrowth.analyses.prediction.future import Future, future_course
 from jaxgrowth.analyses.prediction.history import bind_history, without_other_units
 from jaxgrowth.analyses.prediction.schedule import plan
@@ -19,11 +14,9 @@ from jaxgrowth.analyses.prediction.uncertainty import estimation_error
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.limits import require_rows
 from jaxgrowth.engine.integration.rules import MAX_NODES
-from jaxgrowth.engine.prediction.forecasting import Cases, EstimationError, Request, predict
-from jaxgrowth.errors import DataError, require_count
-from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.engine.prediction.forecasting import Cases, Request, predict
+from jaxgrowth.errors import DataError, require_count, require_number
 from jaxgrowth.inference.results.base import Estimate
-from jaxgrowth.models.specification import Population
 
 DRAWS = 100
 PAST = "not after the child's last visit"
@@ -73,7 +66,7 @@ def forecast(
     if not isinstance(history, Cohort):
         raise DataError(f"The history is a Cohort from read_cohort, not {type(history).__name__}.")
     support, latest = fit.support.to(history.age_unit), history.ages[history.last]
-    spacing = checked_spacing(spacing, support.gap)
+    spacing = support.gap if spacing is None else require_number("spacing", spacing, 0)
     too_late = support.is_far_from(history.ages) & (history.ages > support.high)
     if too_late.all() and not extrapolate:
         raise DataError(
@@ -100,10 +93,9 @@ def forecast(
     rows, names = position[owner] * len(grid) + column, _SHOWN[: 5 + request.any_below]
     found = dict.fromkeys(names, np.zeros(0))
     if len(owner):
-        course = future_course(future, bound, ages, owner, grid[column], spacing)
+        course = future_course(future, bound, ages, (owner, grid[column]), spacing)
         cases = plan(bound, cohort.last[owner], grid[column], course, spacing)
-        error = None if plug_in else estimation_error(fit, len(cases.covariates))
-        found = predict_from(populations, error, cases, request, device)
+        found = predict_from(fit, cases, request, device, draws, plug_in)
 
     ids = history.ids.to_flat_index().repeat(len(grid))
     table: dict[str, Any] = {"id": ids, "age": np.tile(grid, history.n_children)}
@@ -111,35 +103,27 @@ def forecast(
         table[name] = np.full(coming.size, np.nan)
         table[name][rows] = found[name]
     table["extrapolated"] = np.tile(support.lacks(grid), len(coming))
-    failed = rows[np.isnan(found["mean"])]
-    table["note"] = _notes(history, left_out, position, coming, far, failed)
+    table["note"] = _notes(history, left_out, position, coming, far)
+    table["note"][rows[np.isnan(found["mean"])]] = UNSETTLED
     return pd.DataFrame(table, copy=False)
 
 
 def make_request(threshold: float, level: float) -> Request:
-    normal_quantile(level)
-    return Request(checked_number(threshold, "threshold"), float(level))
+    return Request(require_number("threshold", threshold), require_number("level", level, 0, 1))
 
 
 def predict_from(
-    populations: Sequence[Population],
-    error: EstimationError | None,
-    cases: Cases,
-    request: Request,
-    device: str,
+    fit: Estimate, cases: Cases, request: Request, device: str, draws: int, plug_in: bool
 ) -> dict[str, np.ndarray]:
     """By name, a value for each forecast that `plan` was given."""
-    matrices = np.array([each.coefficients(len(cases.covariates)) for each in populations])
+    populations, width = fit.populations(draws), len(cases.covariates)
+    matrices = np.array([each.coefficients(width) for each in populations])
+    error = None if plug_in else estimation_error(fit, width)
     return predict(populations[0].spec.counting_layout, matrices, error, cases, request, device)
 
 
 def _notes(
-    history: Cohort,
-    left_out: pd.Series,
-    used: np.ndarray,
-    coming: np.ndarray,
-    far: np.ndarray,
-    failed: np.ndarray,
+    history: Cohort, left_out: pd.Series, used: np.ndarray, coming: np.ndarray, far: np.ndarray
 ) -> pd.Categorical:
     by_child = np.full(history.n_children, "", object)
     if len(left_out):
@@ -150,5 +134,4 @@ def _notes(
         by_child[history.child[rows]] = lead[history.child[rows]] + why[rows]
     codes, texts = pd.factorize(by_child)
     codes = np.where(coming, np.where(far, 2, codes[:, None] + 3), 0).ravel()
-    codes[failed] = 1
     return pd.Categorical.from_codes(codes, [PAST, UNSETTLED, BEYOND, *texts])

@@ -15,21 +15,18 @@ from jaxgrowth.models.specification import Bound
 Future: TypeAlias = Mapping[str, Any] | pd.DataFrame
 NEXT_VISIT = 1.5
 """An age within this many gaps of a child's last visit can be its next visit."""
+Asked = tuple[np.ndarray, np.ndarray]
+"""The child and the age of each forecast."""
 
 
 def future_course(
-    future: Future | None,
-    bound: Bound,
-    listed: Any,
-    owner: np.ndarray,
-    ages: np.ndarray,
-    spacing: float,
+    future: Future | None, bound: Bound, listed: Any, asked: Asked, spacing: float
 ) -> Cohort | None:
     """Each child's last visit, then the values that follow it. None if the model reads none.
 
-    The children `owner` are to be forecast at `ages`. Lists in `future` follow the ages `listed`.
+    Lists in `future` follow the ages `listed`.
     """
-    cohort, holds = bound.cohort, bound.spec.model.holds_inputs
+    (owner, ages), cohort, holds = asked, bound.cohort, bound.spec.model.holds_inputs
     names, start = varying_columns(bound.spec, cohort), cohort.ages[cohort.last]
     if isinstance(future, Mapping):
         require_known(future, names)
@@ -44,9 +41,9 @@ def future_course(
             f"future={{{missing[0]!r}: 0}}, or in a table by child and age."
         )
     if isinstance(future, pd.DataFrame):
-        owner, ages, values = _from_table(future, names, cohort, owner, ages, holds)
+        owner, ages, values = _from_table(future, names, cohort, asked, holds)
     else:
-        owner, ages, values = _from_lists(future, listed, start, owner, ages, holds, spacing)
+        owner, ages, values = _from_lists(future, listed, start, asked, holds, spacing)
     for name, column in values.items():
         if len(gaps := np.flatnonzero(column.isna())):
             child, age = cohort.ids[owner[gaps[0]]], ages[gaps[0]]
@@ -64,15 +61,9 @@ def require_known(given: Mapping[str, Any], names: Sequence[str]) -> None:
 
 
 def _from_lists(
-    future: Mapping[str, Any],
-    listed: Any,
-    start: np.ndarray,
-    owner: np.ndarray,
-    ages: np.ndarray,
-    holds: bool,
-    spacing: float,
+    future: Mapping, listed: Any, start: np.ndarray, asked: Asked, holds: bool, spacing: float
 ) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
-    listed = np.ravel(np.asarray(listed, dtype=float))
+    (owner, ages), listed = asked, np.ravel(np.asarray(listed, dtype=float))
     for name, value in future.items():
         if np.ndim(value) and len(value) != len(listed):
             raise DataError(f"{name} has {len(value)} future values for {len(listed)} ages.")
@@ -89,16 +80,11 @@ def _from_lists(
 
 
 def _from_table(
-    table: pd.DataFrame,
-    names: list[str],
-    cohort: Cohort,
-    owner: np.ndarray,
-    ages: np.ndarray,
-    holds: bool,
+    table: pd.DataFrame, names: list[str], cohort: Cohort, asked: Asked, holds: bool
 ) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
     if absent := [key for key in (*cohort.id, cohort.age) if key not in table]:
         raise DataError(f"The table of future values needs the columns {listing(absent)}.")
-    child = cohort.ids.get_indexer(table.set_index(list(cohort.id)).index)
+    (owner, ages), child = asked, cohort.ids.get_indexer(table.set_index(list(cohort.id)).index)
     table, child = table[child >= 0], child[child >= 0]
     dates = table[cohort.age].to_numpy(dtype=float, na_value=np.nan)
     if np.isnan(dates).any():

@@ -6,17 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.analyses.prediction import schedule
 from jaxgrowth.analyses.prediction.arguments import checked_numbers, populations_of
 from jaxgrowth.analyses.prediction.future import require_known
 from jaxgrowth.analyses.prediction.groups import By, Groups, group_children, model_groups
-from jaxgrowth.analyses.prediction.schedule import (
-    features_at,
-    held_ages,
-    latest_visits,
-    regular_visits,
-    trait_columns,
-    varying_columns,
-)
+from jaxgrowth.analyses.prediction.schedule import trait_columns, varying_columns
 from jaxgrowth.analyses.prediction.uncertainty import marginal_estimate
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.prediction.moments import mean_paths
@@ -145,8 +139,8 @@ class _Curve:
         self.ages = self.held = np.unique(ages)
         if spec.model.holds_inputs:
             entry = spec.entry_day / DAYS_PER_UNIT[spec.age_unit]
-            self.ages = np.union1d(ages, regular_visits(entry, ages.max(), gap))
-            self.held = held_ages(entry, self.ages, gap)
+            self.ages = np.union1d(ages, schedule.regular_visits(entry, ages.max(), gap))
+            self.held = schedule.held_ages(entry, self.ages, gap)
         self.asked = np.searchsorted(self.ages, ages)
 
     def _features(self, who: np.ndarray) -> np.ndarray:
@@ -154,9 +148,9 @@ class _Curve:
         ages, held = np.tile(self.ages, len(who)), np.tile(self.held, len(who))
         varying = dict(self.at)
         if free := [name for name in varying_columns(spec, cohort) if name not in varying]:
-            rows = latest_visits(cohort, who, self.held).ravel()
+            rows = schedule.latest_visits(cohort, who, self.held).ravel()
             varying |= {name: cohort.column(name).array.take(rows) for name in free}
-        flat = features_at(self.bound, who, np.full(len(who), count), ages, held, varying)
+        flat = schedule.features_at(self.bound, who, np.full(len(who), count), ages, held, varying)
         # Before the entry a child is at its start, so an early age must not set the path going.
         flat[0] = np.maximum(flat[0], spec.entry)
         return np.reshape(flat, (-1, len(who), count)).transpose(2, 0, 1)

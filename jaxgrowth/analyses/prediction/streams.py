@@ -8,14 +8,14 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.prediction.arguments import MAX_AGES, checked_number, checked_numbers
+from jaxgrowth.analyses.prediction.arguments import MAX_AGES, checked_numbers
 from jaxgrowth.analyses.prediction.groups import By, group_children
 from jaxgrowth.analyses.prediction.schedule import latest_visits
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
 from jaxgrowth.data.limits import require_rows
 from jaxgrowth.engine.prediction.streams import TILE, Front, Steps, advance
 from jaxgrowth.engine.runtime import computing
-from jaxgrowth.errors import JaxgrowthError, ModelError
+from jaxgrowth.errors import JaxgrowthError, ModelError, require_number
 from jaxgrowth.inference.results.fit import Fit
 
 COLUMNS = ("start_age", "start_z", "fold", "age", "z", "extrapolated")
@@ -93,14 +93,14 @@ def _grid(
     origin, span = 0.0, PAPER_DAYS / DAYS_PER_UNIT[unit]
     if not ((low < PAPER_STARTS * span) & (PAPER_STARTS * span + span / 100 <= high)).any():
         origin, span = low, high - low  # the paper's ages miss this cohort, but its shape serves
-    step = span / 100 if step is None else checked_number(step, "step")
+    step = span / 100 if step is None else require_number("step", step)
     if starts is None:
-        end = min(high, origin + span) if end is None else checked_number(end, "end")
+        end = min(high, origin + span) if end is None else require_number("end", end)
         starts = origin + PAPER_STARTS * span
         usable = (starts + step <= end + 1e-6 * step) & ~fit.support.lacks(starts)
         starts = starts[usable] if usable.any() else starts[:1]
     starts = checked_numbers(starts, "start_ages")
-    end = high if end is None else checked_number(end, "end")
+    end = high if end is None else require_number("end", end)
     if not step > 0 or (end - low) / step > 10 * MAX_AGES:
         raise JaxgrowthError(f"step must be positive, and make at most {10 * MAX_AGES:,} steps.")
     if starts[-1] + step > end + 1e-6 * step:
@@ -214,8 +214,7 @@ def stream_groups(paths: pd.DataFrame, *, tolerance: float = 0.25) -> StreamGrou
 
     if not (isinstance(paths, pd.DataFrame) and set(COLUMNS[:5]) <= set(paths.columns)):
         raise JaxgrowthError("stream_groups takes the table that `streams` returns.")
-    if not tolerance > 0:
-        raise JaxgrowthError(f"tolerance is a positive distance in z, not {tolerance!r}.")
+    require_number("tolerance", tolerance, 0)
     by = [name for name in paths.columns if name not in COLUMNS]
     start, stream = [*by, "start_age", "start_z"], [*by, "stream"]
 

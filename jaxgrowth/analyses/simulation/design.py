@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import reduce
-from math import isfinite
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,24 +10,17 @@ import pandas as pd
 
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, require_cohort
 from jaxgrowth.data.limits import MAX_LEVELS, MAX_ROWS, MAX_VISITS_PER_CHILD, require_within
-from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count
+from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count, require_number
 
-_RANGES: dict[str, tuple[float, ...]] = {"jitter": (0,), "enrolment": (0,), "missed": (0, 1)}
-_RANGES |= {"dropout": (0, 1), "dropout_ratio": (1e-9,)}
+_MOST = {"jitter": np.inf, "enrolment": np.inf, "missed": 1, "dropout": 1}
 _PIECE_VISITS = 1_000_000  # a large cohort is drawn in pieces of about this size
 
 
-def _require_between(name: str, value: Any, low: float, high: float = np.inf) -> None:
-    if not (isinstance(value, Real) and low <= float(value) < high):
-        upper = f" and below {high:g}" if high < np.inf else ""
-        raise JaxgrowthError(f"{name} is a number of at least {low:g}{upper}, not {value!r}.")
-
-
 def _normal(name: str, pair: Any) -> tuple[float, float]:
-    if np.shape(pair) != (2,) or not all(isinstance(x, Real) and isfinite(x) for x in pair):
+    if np.shape(pair) != (2,):
         raise JaxgrowthError(f"{name} is a mean and an SD, as in (0, 1.2), not {pair!r}.")
-    _require_between(f"The SD of {name}", pair[1], 0)
-    return float(pair[0]), float(pair[1])
+    sd = require_number(f"The SD of {name}", pair[1], 0, ends=True)
+    return require_number(f"The mean of {name}", pair[0]), sd
 
 
 def _shares(name: str, levels: Any) -> dict[Any, float]:
@@ -38,9 +29,7 @@ def _shares(name: str, levels: Any) -> dict[Any, float]:
     if len(set(listed)) < len(listed):
         raise JaxgrowthError(f"The group {name!r} repeats a level: {listing(listed)}.")
     shares = dict(levels) if isinstance(levels, Mapping) else dict.fromkeys(listed, 1.0)
-    for level, share in shares.items():
-        _require_between(f"The share of {level!r}", share, 1e-9)
-    return {level: float(share) for level, share in shares.items()}
+    return {x: require_number(f"The share of {x!r}", share, 0) for x, share in shares.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,18 +90,16 @@ class Design:
     def __post_init__(self) -> None:
         require_count("n_children", self.n_children)
         require_choice("age_unit", self.age_unit, DAYS_PER_UNIT)
-        for name, limits in _RANGES.items():
-            _require_between(name, getattr(self, name), *limits)
-        if self.dropout_ratio != 1 and not self.dropout:
-            raise JaxgrowthError(
-                "dropout_ratio multiplies the rate of dropout, so give dropout too."
-            )
+        for name, most in _MOST.items():
+            require_number(name, getattr(self, name), 0, most, ends=True)
+        if require_number("dropout_ratio", self.dropout_ratio, 0) != 1 and not self.dropout:
+            raise JaxgrowthError("dropout_ratio multiplies the rate of dropout. Give dropout too.")
         for name in ("groups", "covariates", "inputs"):
             if not isinstance(getattr(self, name), Mapping):
                 raise JaxgrowthError(f"{name} is a mapping, by the name of each column.")
         for name, rule in self.inputs.items():
             if not callable(rule):
-                _require_between(f"The chance of {name}", rule, 0, 1)
+                require_number(f"The chance of {name}", rule, 0, 1, ends=True)
         covariates = self.covariates.items()
         tidy = {
             "ages": self._checked_ages(),

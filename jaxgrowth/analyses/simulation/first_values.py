@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.simulation.outcomes import expected_first_values
+from jaxgrowth.analyses.simulation.outcomes import Children
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.models.specification import Population, Specification
@@ -20,13 +20,9 @@ from jaxgrowth.models.specification import Population, Specification
 def columns_behind(labels: Iterable[str], spec: Specification) -> set[str]:
     """The data columns whose effects are among the parameters `labels`."""
     ends = [":" + label.replace(" ", "") for label in labels]
-    return {
-        name
-        for encoding in spec.encodings.values()
-        for column, reads in zip(encoding.columns, encoding.reads)
-        if any(end.endswith(":" + column.replace(" ", "")) for end in ends)
-        for name in reads
-    } - {"t"}
+    pairs = (pair for each in spec.encodings.values() for pair in zip(each.columns, each.reads))
+    used = (reads for x, reads in pairs if any(y.endswith(":" + x.replace(" ", "")) for y in ends))
+    return set().union(*used) - {"t"}
 
 
 def modelled_differences(
@@ -40,7 +36,8 @@ def modelled_differences(
     pairs = replace(schedule, visits=twice, offsets=np.arange(2 * count + 1))
     encoded = spec.model.encode(pairs, spec.encodings)
     visits = Visits(encoded.features, pairs.values, pairs.offsets, spec.entry)
-    expected = expected_first_values(population, encoded.covariates, visits, device)
+    children = Children(population, encoded.covariates, visits, device)
+    expected = children.first_visit(children.means).mean  # with no random effects
     return expected[:count] - expected[count:]
 
 

@@ -26,13 +26,13 @@ class _FirstVisit(NamedTuple):
         return np.sum(self.loadings**2, axis=0)
 
 
-class _Children:
+class Children:
     """The children of one population, before anything about them is drawn."""
 
     def __init__(
         self, population: Population, covariates: np.ndarray, visits: Visits, device: str
     ) -> None:
-        self.layout = population.spec.layout
+        self.layout, self.time_scale = population.spec.layout, population.spec.model.time_scale
         self.visits, self.device = visits, device
         self.means = population.child_means(covariates)
         loadings = np.zeros((self.layout.n_parameters, len(self.layout.random)))
@@ -86,31 +86,17 @@ def _apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return np.einsum("ij,jk->ik", matrix, vectors)
 
 
-def expected_first_values(
-    population: Population, covariates: np.ndarray, visits: Visits, device: str
-) -> np.ndarray:
-    """The mean of each child's first visit, were its random effects zero."""
-    children = _Children(population, covariates, visits, device)
-    return children.first_visit(children.means).mean
-
-
 @np.errstate(over="ignore", invalid="ignore")
 def draw_outcomes(
-    population: Population,
-    covariates: np.ndarray,
-    visits: Visits,
-    first: np.ndarray | None,
-    rng: np.random.Generator,
-    device: str,
+    children: Children, first: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
-    """A measured value for each of `visits`.
+    """A measured value for each of the children's visits.
 
     `first` holds the children's first values, if they are given. Where the population relates
     them to the children's effects, the effects are then drawn given them.
     """
-    children = _Children(population, covariates, visits, device)
-    layout, starts = children.layout, visits.offsets[:-1]
-    related = layout.first_row == 1
+    layout, visits, device = children.layout, children.visits, children.device
+    starts, related = visits.offsets[:-1], layout.first_row == 1
     if related and first is not None:
         parameters = children.draw_nonlinear_given(first, rng)
     else:
@@ -135,6 +121,6 @@ def draw_outcomes(
     if not np.isfinite(values).all():
         raise ModelError(
             "The simulated paths overflow. Check the sign of the reversion rate, and that the "
-            f"parameters are for a time_scale of {population.spec.model.time_scale:g} days."
+            f"parameters are for a time_scale of {children.time_scale:g} days."
         )
     return values

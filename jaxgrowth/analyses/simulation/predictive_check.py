@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.analyses.prediction.arguments import populations_of
 from jaxgrowth.analyses.simulation.simulator import Simulator
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.data.limits import MAX_LEVELS, require_within
 from jaxgrowth.engine.runtime import n_cores, spread
 from jaxgrowth.errors import DataError, JaxgrowthError, require_count
-from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.intervals.limits import central
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.summary import Shown, Summary
 from jaxgrowth.progress import report
@@ -53,8 +54,6 @@ class PredictiveCheck(Shown):
             f"the right model about {100 * (1 - self.level):g}% would be, or fewer."
         )
         return Summary.of("Predictive check", [line], table, [remark])
-
-    _shown = summary
 
 
 class _Cells:
@@ -131,11 +130,9 @@ def predictive_check(
     below `threshold`, in each group of the column `by` and each bin of age. `bins` is a number of
     equally full bins, or their edges in the cohort's unit.
     """
-    if not hasattr(estimate, "populations"):
-        raise JaxgrowthError(f"Expected a Fit or a Posterior, not a {type(estimate).__name__}.")
+    populations_of(estimate, 1)
     require_count("replicates", replicates, 2)
-    normal_quantile(level)
-    wanted = np.unique(np.asarray(percentiles, float))
+    shares, wanted = central(level), np.unique(np.asarray(percentiles, float))
     if not (len(wanted) and ((wanted >= 0) & (wanted <= 100)).all() and np.isfinite(threshold)):
         raise JaxgrowthError("percentiles are from 0 to 100, and threshold is a finite number.")
     cohort = estimate.data.cohort
@@ -152,7 +149,6 @@ def predictive_check(
     for first in range(1, replicates, step):
         report(f"Predictive check: {first:,} of {replicates:,} simulations")
         simulated += spread(one, range(first, min(first + step, replicates)))
-    shares = [(1 - level) / 2, 0.5, (1 + level) / 2]
     limits = pd.DataFrame(np.reshape(simulated, (replicates, -1))).quantile(shares).to_numpy()
 
     names = [*(f"p{percentile:g}" for percentile in wanted), *RATES]

@@ -9,13 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.analyses.simulation import first_values
 from jaxgrowth.analyses.simulation.design import Design
-from jaxgrowth.analyses.simulation.first_values import (
-    columns_behind,
-    modelled_differences,
-    without_differences,
-)
-from jaxgrowth.analyses.simulation.outcomes import draw_outcomes
+from jaxgrowth.analyses.simulation.outcomes import Children, draw_outcomes
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count
@@ -150,8 +146,10 @@ class Simulator:
             visits = Visits(encoded.features, schedule.values, schedule.offsets, spec.entry)
             first = design.first_values(schedule, growing)
             if first is not None and self._moved:
-                first = first + modelled_differences(population, schedule, self._moved, device)
-            values = draw_outcomes(population, encoded.covariates, visits, first, growing, device)
+                moved = first_values.modelled_differences(population, schedule, self._moved, device)
+                first = first + moved
+            children = Children(population, encoded.covariates, visits, device)
+            values = draw_outcomes(children, first, growing)
             whole = replace(schedule, visits=schedule.visits.assign(**{design.outcome: values}))
             return design.after_dropout(whole, leaving)
 
@@ -176,7 +174,7 @@ class Simulator:
             return []  # the model says nothing of first visits
         if not (self.populations and self.design.first_visits):
             return self._columns
-        asked = columns_behind([*self.params, *self.tested], self.populations[0].spec)
+        asked = first_values.columns_behind([*self.params, *self.tested], self.populations[0].spec)
         return [name for name in self._columns if name in {*asked, *self.design.drawn_columns}]
 
     @cached_property
@@ -187,7 +185,7 @@ class Simulator:
             return design
         if not (copied := [name for name in self._moved if name not in design.drawn_columns]):
             return design
-        return replace(design, template=without_differences(design.template, copied))
+        return replace(design, template=first_values.without_differences(design.template, copied))
 
     def mean_value(self, label: str) -> float:
         """A parameter's mean over an estimate's populations."""

@@ -116,10 +116,11 @@ class Method(Analysis):
             return [_guarded(self._answer, analysis, c, batch.level) for c in batch.cohorts]
         options: dict = {"integration": self.integration, "reml": self.reml, "device": batch.device}
         fits = fit_many(spread(self.model_for, batch.draws), batch.cohorts, **options)
-        return [_guarded(self._answer, _returned, fit, batch.level) for fit in fits]
+        return [_guarded(self._answer, lambda fit: fit, fit, batch.level) for fit in fits]
 
     def _answer(self, function: Callable[[Any], Any], argument: Any, level: float) -> Answer:
-        result = function(argument)
+        if isinstance(result := function(argument), JaxgrowthError):
+            raise result
         if not isinstance(result, Fit):
             answer = read_answer(result, level)
         elif result.failure:
@@ -141,12 +142,6 @@ class Method(Analysis):
                 raise JaxgrowthError(unknown("term", label, answer.terms))
         rows = [answer.terms.index(label) for label in self.terms.values()]
         return answer._replace(terms=tuple(self.terms), values=answer.values[rows])
-
-
-def _returned(fit: Fit | JaxgrowthError) -> Fit:
-    if isinstance(fit, JaxgrowthError):
-        raise fit
-    return fit
 
 
 def _guarded(work: Callable[..., Answer], *arguments: Any) -> Answer:

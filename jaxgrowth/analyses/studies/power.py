@@ -21,7 +21,7 @@ from jaxgrowth.analyses.studies.replicates import Progress, Runner
 from jaxgrowth.analyses.studies.study import Scenario, Simulated
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.limits import MAX_ROWS
-from jaxgrowth.errors import JaxgrowthError, ModelError, require_count, unknown
+from jaxgrowth.errors import JaxgrowthError, ModelError, require_count, require_number, unknown
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.intervals.limits import normal_quantile
 from jaxgrowth.inference.results.base import Estimate
@@ -84,7 +84,7 @@ class Power(Simulated):
         `lower` and `upper` carry the Monte Carlo error. Each is interpolated between the sizes
         tried, and is missing where it lies outside them.
         """
-        target = _probability("target", self.target if target is None else target)
+        target = require_number("target", self.target if target is None else target, 0, 1)
         rows = []
         for key, curve in _curves(self.table):
             found = [_crossing(curve, column, target) for column in ("power", "upper", "lower")]
@@ -116,12 +116,6 @@ def _span(lower: Any, upper: Any) -> str:
     if pd.isna(upper):
         return "too few replicates for limits" if pd.isna(lower) else f"at least {lower:,}"
     return f"at most {upper:,}" if pd.isna(lower) else f"{lower:,} to {upper:,}"
-
-
-def _probability(name: str, value: Any) -> float:
-    if not (isinstance(value, int | float) and 0 < value < 1):
-        raise JaxgrowthError(f"{name} is between 0 and 1, not {value!r}.")
-    return value
 
 
 def _curves(table: pd.DataFrame) -> list[tuple[Any, pd.DataFrame]]:
@@ -217,8 +211,8 @@ def power(
     `replicates`, `seed`, `checkpoint`, `client`, `batch_size`, `device` and `progress` are as in
     `study`.
     """
-    _probability("alpha", alpha)
-    if target is not None and _probability("target", target) <= alpha:
+    require_number("alpha", alpha, 0, 1)
+    if target is not None and require_number("target", target, 0, 1) <= alpha:
         raise JaxgrowthError(f"The target power must be above alpha, which is {alpha:g}.")
     require_count("max_children", max_children)
     own = {} if params is None else dict(params)

@@ -1,11 +1,8 @@
 """Running replicates in bounded batches, here or on a Dask cluster, and keeping their results."""
 
-import sys
-import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,13 +19,12 @@ from jaxgrowth.engine.runtime import n_cores
 from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.progress import Progress
 
 MAX_ANALYSES = 10_000_000
 _BATCH_VISITS = 2_000_000
 _LEAST_BATCH = 16
-_SECONDS_BETWEEN_LINES = 60
 
-Progress = bool | Callable[[int, int], None]
 Wanted = Mapping[str, Sequence[int]]
 """Some replicates of each of some jobs, by name."""
 
@@ -79,7 +75,7 @@ class Runner:
                 # A changed default may move only a few replicates, so none is taken on trust.
                 self._require_stored({name: sorted(done) for name, done in self._done.items()})
                 self._checkpoint.migrate(self._header)
-            meter = _Meter(len(names) * self.replicates, count, self.progress)
+            meter = reporting.Meter(len(names) * self.replicates, count, self.progress)
             meter.advance(0)
             with closing(self._results(waiting)) as results:
                 for name, batch in results:
@@ -90,11 +86,8 @@ class Runner:
     @property
     def notes(self) -> list[str]:
         """What a reader of the results should know."""
-        if self._checkpoint is None or self._checkpoint.is_current:
-            return []
-        return [
-            "These replicates were stored by another release, whose defaults may have differed."
-        ]
+        note = "These replicates were stored by another release, whose defaults may have differed."
+        return [note] if self._checkpoint and not self._checkpoint.is_current else []
 
     @cached_property
     def _header(self) -> dict[str, Any]:
@@ -201,27 +194,3 @@ class _Parcel:
 
     def open(self) -> Job:
         return self.job
-
-
-class _Meter:
-    """Progress: to a function, on a terminal's last line, or now and then in a job's log."""
-
-    def __init__(self, total: int, waiting: int, progress: Progress) -> None:
-        self.total, self.waiting, self.progress = total, waiting, progress
-        self.run, self.began = 0, time.monotonic()
-        self.written = self.began
-
-    def advance(self, count: int) -> None:
-        self.run += count
-        now, left = time.monotonic(), self.waiting - self.run
-        message = f"{self.total - left:,} of {self.total:,} replicates"
-        if self.run:
-            wait = timedelta(seconds=round((now - self.began) * left / self.run))
-            message += f", about {wait} left"
-        reporting.report(message)
-        if callable(self.progress):
-            self.progress(self.total - left, self.total)
-        elif self.progress and now - self.written > _SECONDS_BETWEEN_LINES:
-            self.written = now
-            if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
-                print(message, file=sys.stderr, flush=True)

@@ -1,6 +1,5 @@
 """Simulation studies: scenarios by methods by replicates."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -85,10 +84,8 @@ def _scenarios(given: Any) -> dict[str, Scenario]:
     if isinstance(given, list):
         given = {f"scenario {k}": item for k, item in enumerate(given, 1)}
     given = given if isinstance(given, Mapping) else {"scenario": given}
-    made = [
-        s if isinstance(s, Scenario) else Scenario(*s) if isinstance(s, tuple) else Scenario(s)
-        for s in given.values()
-    ]
+    parts = (s if isinstance(s, Scenario | tuple) else (s,) for s in given.values())
+    made = [s if isinstance(s, Scenario) else Scenario(*s) for s in parts]
     return _by_name("scenario", list(given), made)
 
 
@@ -101,13 +98,6 @@ class Simulated(Shown):
     def failures(self) -> pd.DataFrame:
         """The number of failed replicates, by scenario, method and reason."""
         return failures(self.replicates)
-
-    @abstractmethod
-    def summary(self) -> Summary:
-        """Text in a terminal, and a table in a notebook."""
-
-    def _shown(self) -> Summary:
-        return self.summary()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -48,8 +48,5 @@ def same_study(level: float, stored: Outcome, again: Outcome) -> bool:
     if not np.isclose(upper - estimate, normal_quantile(level) * se).any():
         return agree(stored, again)
     kept = np.where(np.isin(COLUMNS, ["estimate", "se"]), 1.0, np.nan)
-    old, new = (
-        one._replace(answer=one.answer._replace(values=one.answer.values * kept))
-        for one in (stored, again)
-    )
-    return agree(old, new)
+    old, new = (x.answer._replace(values=x.answer.values * kept) for x in (stored, again))
+    return agree(Outcome(old, stored.truth), Outcome(new, again.truth))

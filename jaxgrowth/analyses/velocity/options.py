@@ -1,11 +1,9 @@
 """What a velocity analysis can be asked for."""
 
-import math
 from dataclasses import dataclass, fields
-from numbers import Real
 from typing import Any
 
-from jaxgrowth.errors import JaxgrowthError, require_choice, require_count
+from jaxgrowth.errors import JaxgrowthError, require_choice, require_count, require_number
 
 Density = int | str
 
@@ -46,12 +44,6 @@ class Options:
         if self.baseline_by is not None:
             require_number("baseline_by", self.baseline_by)
         require_count("min_visits", self.min_visits, 2)
-
-
-def require_number(name: str, value: Any, above: float = -math.inf) -> None:
-    if not (isinstance(value, Real) and above < float(value) < math.inf):
-        bound = f" above {above:g}" if above > -math.inf else ""
-        raise JaxgrowthError(f"{name} must be a finite number{bound}, not {value!r}.")
 
 
 def read_density(density: Density) -> Density:

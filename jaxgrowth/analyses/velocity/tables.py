@@ -11,10 +11,10 @@ import pandas as pd
 
 from jaxgrowth.analyses.velocity import association
 from jaxgrowth.analyses.velocity.metrics import METRICS, Velocities, measure
-from jaxgrowth.analyses.velocity.options import Density, Options, read_density, require_number
+from jaxgrowth.analyses.velocity.options import Density, Options, read_density
 from jaxgrowth.analyses.velocity.visits import Selection, in_years, select, years_old
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.errors import JaxgrowthError, require_choice
+from jaxgrowth.errors import JaxgrowthError, require_choice, require_number
 from jaxgrowth.progress import report
 
 DENSITIES = (2, 3, 4, 5, "all")
@@ -102,11 +102,8 @@ class VelocityTables:
     @cached_property
     def models(self) -> pd.DataFrame:
         """The mixed models' estimates, AIC and BIC."""
-        rows = {
-            (density, metric): dict(row)
-            for density, at in self.velocities.items()
-            for metric, row in at.models.iterrows()
-        }
+        each = ((density, at.models) for density, at in self.velocities.items())
+        rows = {(density, metric): dict(row) for density, x in each for metric, row in x.iterrows()}
         return _stacked(rows, ["density", "metric"])
 
     @property

@@ -8,14 +8,7 @@ import numpy as np
 
 from jaxgrowth.engine.integration.adaptive import Integral
 from jaxgrowth.engine.integration.rules import LAPLACE, Effort
-from jaxgrowth.engine.likelihood.marginal import (
-    Evaluation,
-    Marginal,
-    Part,
-    Request,
-    add_up,
-    integrate,
-)
+from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal, Part, Request, integrate
 
 
 def _information(slot: Any, column: Any, covariates: Any, live: Any, score: Any) -> Any:
@@ -42,21 +35,19 @@ def _requests(marginal: Marginal, at: Evaluation, stiffness: np.ndarray) -> list
     is_laplace = at.effort.nodes == LAPLACE
     inverse = np.zeros((len(free), marginal.layout.n_slots))
     inverse[:, free] = np.linalg.cholesky(information).T / (1e-4 if is_laplace else 1e-5)
-    matrices = np.repeat(marginal.coefficients(at.vector)[None], len(free), axis=0)
-    matrices[:, free, 0] += np.linalg.inv(inverse[:, free]).T
+    moved = np.repeat(marginal.coefficients(at.vector)[None], len(free), axis=0)
+    moved[:, free, 0] += np.linalg.inv(inverse[:, free]).T
     effort = at.effort if is_laplace else Effort(at.effort.nodes)
 
     def finish(base: Integral, marginal: Marginal, part: Part, found: list[Integral]) -> Any:
         scores = [integral.score for integral in found]
         return marginal.reduce(_second_derivatives, part, inverse, base.score, *scores)
 
-    return [
-        Request(marginal, p, list(matrices), effort, x.used, partial(finish, x)) for p, x in pairs
-    ]
+    return [Request(marginal, p, list(moved), effort, x.used, partial(finish, x)) for p, x in pairs]
 
 
 def hessians(marginals: Sequence[Marginal], at: Sequence[Evaluation], stiffness: Any) -> np.ndarray:
     """`[cohort, element, element]`. `stiffness` is `[cohort, slot]`."""
     found = integrate(list(map(_requests, marginals, at, stiffness)))
-    sums = np.array(list(map(add_up, marginals, found)))
+    sums = np.array(list(map(Marginal.add_up, marginals, found)))
     return (sums + sums.mT) / 2

@@ -104,6 +104,14 @@ class Marginal:
         with np.errstate(all="ignore"):
             return function(*indices, part.covariates, part.live, *map(np.asarray, arrays))
 
+    @np.errstate(all="ignore")
+    def add_up(self, matrices: Sequence[np.ndarray]) -> np.ndarray:
+        """The sum of each part's matrix over its own elements."""
+        total = np.zeros((len(self.slot_map.slot),) * 2)
+        for (*_, elements), matrix in zip(self.parts, matrices):
+            total[np.ix_(elements, elements) if len(matrix) < len(total) else ...] += matrix
+        return total
+
 
 @cache
 def _compiled(function: Callable, *indices: tuple) -> Callable:
@@ -124,7 +132,7 @@ class Evaluation:
     def outer(self) -> np.ndarray:
         """The sum of the outer products of the children's gradients."""
         marginal, pairs = self.marginal, zip(self.marginal.parts, self.integrals)
-        return add_up(marginal, [marginal.reduce(_outer, part, x.score) for part, x in pairs])
+        return marginal.add_up([marginal.reduce(_outer, part, x.score) for part, x in pairs])
 
 
 class Request(NamedTuple):
@@ -169,10 +177,8 @@ def _answer(group: Sequence[Request]) -> list[Any]:
         found = [integrate_block(layout, first.effort, device, own, *data) for (own,) in slots]
         return [first.finish(first.marginal, first.part, found)]
     data = jax.device_put(jax.tree.map(_join, *map(inputs, group)), device)
-    found = jax.device_get(
-        [integrate_block(layout, first.effort, device, _join(*s), *data) for s in slots]
-    )
-    split = jax.tree.map(lambda x: np.stack(np.split(x, SIDE_BY_SIDE, -1)), found)
+    found = [integrate_block(layout, first.effort, device, _join(*s), *data) for s in slots]
+    split = jax.tree.map(lambda x: np.stack(np.split(np.asarray(x), SIDE_BY_SIDE, -1)), found)
     own = (jax.tree.map(lambda x, k=k: x[k].copy(), split) for k in range(len(group)))
     return [r.finish(r.marginal, r.part, integrals) for r, integrals in zip(group, own)]
 
@@ -183,11 +189,8 @@ def integrate(requests: Sequence[Sequence[Request]]) -> list[list[Any]]:
     for k, request in enumerate(flat):
         shared = request.marginal.shared
         kinds[(request.effort, len(request.part.packed.block.values)) if shared else k].append(k)
-    groups = [
-        same[k : k + SIDE_BY_SIDE]
-        for same in kinds.values()
-        for k in range(0, len(same), SIDE_BY_SIDE)
-    ]
+    runs = ((same, range(0, len(same), SIDE_BY_SIDE)) for same in kinds.values())
+    groups = [same[k : k + SIDE_BY_SIDE] for same, starts in runs for k in starts]
     answers = spread(lambda group: zip(group, _answer([flat[k] for k in group])), groups)
     found = dict(pair for pairs in answers for pair in pairs)
     in_order = (found[k] for k in range(len(flat)))
@@ -201,15 +204,6 @@ def _totals(slot: Any, column: Any, covariates: Any, live: Any, loglik: Any, sco
 def _outer(slot: Any, column: Any, covariates: Any, live: Any, score: Any) -> Any:
     gradients = score[slot] * covariates[column] * live
     return gradients @ gradients.T
-
-
-@np.errstate(all="ignore")
-def add_up(marginal: Marginal, matrices: Sequence[np.ndarray]) -> np.ndarray:
-    """The sum of each part's matrix over its own elements."""
-    result = np.zeros((len(marginal.slot_map.slot),) * 2)
-    for part, matrix in zip(marginal.parts, matrices):
-        result[np.ix_(part.elements, part.elements) if len(matrix) < len(result) else ...] += matrix
-    return result
 
 
 def evaluate(

@@ -15,18 +15,13 @@ from jaxgrowth.engine.integration.truncated import rate_rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.effects import Effects
 from jaxgrowth.engine.likelihood.linear_effects import product, transpose
+from jaxgrowth.engine.prediction.future import carry_forward
 from jaxgrowth.engine.runtime import kernel, settle
-from jaxgrowth.engine.state_space.filter import System
 from jaxgrowth.engine.state_space.matrices import apply, dot
 from jaxgrowth.engine.state_space.transition import State
 
 RATE_NODES, OTHER_NODES = 32, 9
 _ROWS = 32  # shapes grow fourfold from here
-
-
-def _advance(system: System, state: State, visits: Array, row: Array) -> tuple[State, Any]:
-    step = system.step(*settle((visits[row - 1], visits[row])))
-    return settle(system.filled(system.propagate(state, step))), step
 
 
 @kernel
@@ -36,14 +31,8 @@ def _means(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Arr
 
     def at_node(u: list[Array]) -> tuple[Array, Array]:
         system, weights = effects.for_pass(u).system, effects.loadings(u).matrix[:, 0]
-
-        def turn(row: Array, carry: tuple) -> tuple:
-            state = _advance(system, carry[0], visits, row)[0]
-            mean = dot(list(system.observe(state, visits[row]).mean), list(weights))
-            return state, carry[1].at[row - 1].set(mean)
-
-        start = system.filled(system.at_entry(visits[0])), jnp.zeros_like(visits[1:, 0])
-        path = lax.fori_loop(1, count + 1, turn, start)[1]
+        start = system.filled(system.at_entry(visits[0]))
+        path = dot(carry_forward(system, start, visits)[0], list(weights))
         return 0 * slots[0] - sum(value**2 for value in u) / 2, path
 
     return expectation(nodes, sum(p < layout.n_shape for p in layout.random), at_node)[1]
@@ -60,7 +49,8 @@ def _pairs(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Arr
             """`shared` is the state's covariance with the value before this leg."""
 
             def turn(row: Array, carry: tuple) -> tuple:
-                state, step = _advance(system, carry[0], visits, row)
+                step = system.step(*settle((visits[row - 1], visits[row])))
+                state = settle(system.filled(system.propagate(carry[0], step)))
                 return state, [x + system.linear.zero for x in apply(step.decay, carry[1])]
 
             state, shared = lax.fori_loop(first, first + count // 2, turn, (state, shared))
@@ -84,12 +74,7 @@ def _pairs(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Arr
 
 
 def _over_prior(
-    moments: Callable,
-    layout: Layout,
-    slots: np.ndarray,
-    visits: np.ndarray,
-    device: str,
-    typical: bool,
+    moments: Callable, layout: Layout, slots: Any, visits: np.ndarray, device: str, typical: bool
 ) -> np.ndarray:
     layout, capacity = replace(layout, given=False), round_up(count := len(visits) - 1, _ROWS)
     # A plain pair has so few rows that it can take many more children at a time.

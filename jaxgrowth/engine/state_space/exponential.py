@@ -62,10 +62,7 @@ def _decayed_powers_jvp(degree: int, primals: tuple, tangents: tuple) -> tuple:
         [-rate * growth, *(-growth * t0**k for k in powers)],
         [rate * growth, *(t1**k + rate * integrals[k] for k in powers)],
     ]
-    moving = [
-        (slopes, tangent)
-        for slopes, tangent in zip(partials, tangents)
-        if not isinstance(tangent, jax.custom_derivatives.SymbolicZero)
-    ]
+    still = jax.custom_derivatives.SymbolicZero
+    moving = [pair for pair in zip(partials, tangents) if not isinstance(pair[1], still)]
     moved = [sum(slopes[k] * tangent for slopes, tangent in moving) for k in range(degree + 2)]
     return (growth, integrals[:-1]), (moved[0], moved[1:])

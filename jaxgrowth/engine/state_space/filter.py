@@ -11,14 +11,9 @@ from jax import Array, lax
 from jaxgrowth.engine.blocks import Block
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.runtime import settle
+from jaxgrowth.engine.state_space import transition
 from jaxgrowth.engine.state_space.matrices import Vector, symmetric, times, total
-from jaxgrowth.engine.state_space.transition import (
-    Linear,
-    Measurement,
-    Prediction,
-    State,
-    Transition,
-)
+from jaxgrowth.engine.state_space.transition import Linear, Measurement, State, Transition
 
 
 class Visit(Module):
@@ -27,7 +22,7 @@ class Visit(Module):
     step: Transition
     measurement: Measurement
     state: State
-    prediction: Prediction
+    prediction: transition.Prediction
     innovation: Array
     precision: Array
     """Of the innovation, or zero where nothing was measured."""
@@ -64,7 +59,7 @@ class System(Module):
     def propagate(self, state: State, step: Transition) -> State:
         return state.propagate(step, self.linear, self.noise)
 
-    def observe(self, state: State, visit: Array) -> Prediction:
+    def observe(self, state: State, visit: Array) -> transition.Prediction:
         return state.observe(self.measure(visit), self.linear, self.error)
 
     def at_entry(self, entry: Array) -> State:

@@ -85,9 +85,8 @@ def run_filter(given: Pass, block: Block) -> tuple[Gram, tuple[Array, State]]:
 
     states = [system.before(block), passive.before(block)]
     empty = (zeros(width, width), zeros(width, len(fixed) or 1), zero + 1, zero, states)
-    gram, cross, product, rescaled, states = lax.fori_loop(
-        jnp.int32(layout.first_row), block.longest + 1, turn, empty
-    )
+    rows = jnp.int32(layout.first_row), block.longest + 1
+    gram, cross, product, rescaled, states = lax.fori_loop(*rows, turn, empty)
     products = {k: cross[:, j] for j, k in enumerate(fixed)}
     products |= {k: gram[:, j] for j, k in enumerate(layout.random_linear, 1)}
     by_mean = jnp.stack([products[k] for k in sorted(products)] or [zeros(width)])

@@ -9,17 +9,8 @@ from equinox import Module, field
 from jax import Array
 
 from jaxgrowth.engine.runtime import settle
-from jaxgrowth.engine.state_space.matrices import (
-    Matrix,
-    Vector,
-    apply,
-    dot,
-    is_number,
-    sandwich,
-    symmetric,
-    times,
-    total,
-)
+from jaxgrowth.engine.state_space import matrices
+from jaxgrowth.engine.state_space.matrices import Matrix, Vector, dot, symmetric, times, total
 
 
 class Transition(Module):
@@ -75,7 +66,7 @@ class Linear(Module):
         entries = [slopes[k] if k < len(slopes) else 0.0 for k in self.carried]
         if self.values is not None:
             entries.insert(0, total([dot(slopes, self.values), offset]))
-        if all(is_number(entry, 0) for entry in entries):
+        if all(matrices.is_number(entry, 0) for entry in entries):
             return 0.0
         return settle(jnp.stack([jnp.broadcast_to(x, self.zero.shape) for x in settle(entries)]))
 
@@ -96,8 +87,8 @@ class State(Module):
 
     def propagate(self, step: Transition, linear: Linear, noise: Any = 1.0) -> "State":
         """The state one step on."""
-        mean, kept = apply(step.decay, self.mean), sandwich(step.decay, self.covariance)
-        size = len(mean)
+        mean, size = matrices.apply(step.decay, self.mean), len(self.mean)
+        kept = matrices.sandwich(step.decay, self.covariance)
         for i, slopes in enumerate(step.columns):
             mean[i] = total([mean[i], linear.columns(slopes, *step.offset[i : i + 1])])
         covariance = symmetric(size, lambda i, j: kept[i][j] + times(noise, step.variance[i][j]))
@@ -105,7 +96,7 @@ class State(Module):
 
     def observe(self, measurement: Measurement, linear: Linear, error: Any) -> Prediction:
         """What a visit would measure. `error` is the measurement's variance."""
-        shared = apply(self.covariance, measurement.loading)
+        shared = matrices.apply(self.covariance, measurement.loading)
         mean = total([dot(measurement.loading, self.mean), linear.columns(measurement.columns)])
         return Prediction(mean, total([dot(measurement.loading, shared), error]), shared)
 

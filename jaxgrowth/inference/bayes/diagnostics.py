@@ -3,7 +3,7 @@
 R-hat and the effective sample sizes are the rank-normalised, split ones of Vehtari et al. (2021).
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -75,47 +75,45 @@ def mixing(values: np.ndarray) -> dict[str, np.ndarray]:
         }
 
 
-def problems(table: pd.DataFrame, statistics: Mapping[str, np.ndarray], run: Run) -> list[Problem]:
+def problems(table: pd.DataFrame, statistics: Mapping, run: Run) -> Iterator[Problem]:
     """What is wrong, and what to do about it. `table` has the columns of `mixing`."""
-    found = []
     if not run.quadrature_error < 2 * TOLERANCE:
-        message = (
+        yield Problem(
             f"The likelihood is not integrated accurately: its logarithm is off by about "
-            f"{run.quadrature_error:.2g}. Look for gross outliers, or try fewer random effects."
+            f"{run.quadrature_error:.2g}. Look for gross outliers, or try fewer random effects.",
+            fatal=not run.quadrature_error < 10 * TOLERANCE,
         )
-        found.append(Problem(message, not run.quadrature_error < 10 * TOLERANCE))
     if run.method == "svi":
         if not run.mismatch < 1:
             message = "The normal approximation fits this posterior poorly. Use the method 'nuts'."
-            found.append(Problem(message, not run.mismatch < 3))
-        return found
+            yield Problem(message, not run.mismatch < 3)
+        return
 
     diverging = statistics["diverging"]
     if diverging.any():
-        message = (
+        yield Problem(
             f"{int(diverging.sum()):,} of {diverging.size:,} transitions diverged, so part of the "
             f"posterior may have been missed. Raise target_accept from {run.target_accept:g}, "
-            "tighten the priors or simplify the model."
+            "tighten the priors or simplify the model.",
+            fatal=diverging.mean() > 0.05,
         )
-        found.append(Problem(message, diverging.mean() > 0.05))
     r_hat = table["r_hat"].fillna(np.inf)
     if len(unmixed := r_hat.index[r_hat >= MAX_R_HAT]):
-        message = (
+        yield Problem(
             f"The chains do not yet agree on {listing(unmixed)}: R-hat reaches {r_hat.max():.3f}, "
-            f"and should be under {MAX_R_HAT}. Take more draws, or simplify the model."
+            f"and should be under {MAX_R_HAT}. Take more draws, or simplify the model.",
+            fatal=r_hat.max() > 1.1 + 5 / diverging.shape[1],
         )
-        found.append(Problem(message, r_hat.max() > 1.1 + 5 / diverging.shape[1]))
     ess = table[["ess", "ess_tail"]].fillna(0).min(axis=1)
     if len(few := ess.index[ess < LEAST_ESS]):
-        message = (
+        yield Problem(
             f"There are as few as {ess.min():.0f} effective draws of {listing(few)}, and intervals "
-            f"need {LEAST_ESS} or more. Take more draws."
+            f"need {LEAST_ESS} or more. Take more draws.",
+            fatal=False,
         )
-        found.append(Problem(message, False))
     if (cut := np.mean(statistics["n_steps"] >= 2**MAX_DEPTH - 1)) > 0.01:
-        message = (
+        yield Problem(
             f"{cut:.0%} of trajectories were cut short, so the chains moved slowly. The data "
-            "barely identify some combination of the parameters."
+            "barely identify some combination of the parameters.",
+            fatal=False,
         )
-        found.append(Problem(message, False))
-    return found

@@ -17,7 +17,7 @@ from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.children import quadrature
 from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal, SlotMap
 from jaxgrowth.engine.runtime import settle
-from jaxgrowth.errors import JaxgrowthError, ModelError, listing, require_count, unknown
+from jaxgrowth.errors import JaxgrowthError, ModelError, listing, require_count
 from jaxgrowth.inference.maximum_likelihood.fitting import fit
 from jaxgrowth.inference.optimise import batches
 from jaxgrowth.inference.optimise.problem import make_marginal
@@ -124,11 +124,7 @@ class MarginalLikelihood:
 
     def by_child(self, params: Mapping[str, Any]) -> Any:
         """Each child's log-likelihood, in the order of `fit.data.cohort.ids`."""
-        params = dict(params)
-        if extra := [label for label in params if label not in self.labels]:
-            raise ModelError(unknown("parameter", extra[0], self.labels))
-        if missing := [label for label in self.labels if label not in params]:
-            raise ModelError(f"These parameters have no value: {listing(missing, 20)}.")
+        params = dict(zip(self.labels, self.fit.spec.parameters.ordered(params)))
         if shaped := [label for label, value in params.items() if np.ndim(value)]:
             raise ModelError(f"{shaped[0]} must be one number. Use jax.vmap for several.")
         if jnp.result_type(float) == np.float64:
@@ -144,19 +140,7 @@ class MarginalLikelihood:
     def _by_child(self, params: Mapping[str, Any]) -> Array:
         parameters, layout = self.fit.spec.parameters, self.fit.spec.layout
         values = jnp.stack([jnp.asarray(params[label], float) for label in self.labels])
-        by_element = values[np.argsort(parameters.elements)]
-        terms = [
-            link.unbound(by_element[k], jnp) if link else by_element[k]
-            for k, link in enumerate(parameters.links[: parameters.n_terms])
-        ]
-        vector = jnp.stack(terms) if terms else jnp.zeros(0)
-        if layout.entries:
-            row, column = np.transpose(layout.entries)
-            spreads = by_element[parameters.n_terms :]
-            lower = jnp.eye(len(layout.random)).at[row, column].set(spreads)
-            sd, lower = jnp.diag(lower), jnp.tril(lower, -1)
-            factor = sd[:, None] * jnp.linalg.cholesky(lower + lower.T + jnp.eye(len(sd)))
-            vector = jnp.concatenate([vector, factor[row, column]])
+        vector = parameters.unreported(values, jnp.linalg.cholesky, jnp)
         possible = jnp.isfinite(vector).all() & (values[parameters.kinds == "sd"] >= 0).all()
         if not layout.log_noise:
             # Measurement error could otherwise hide a negative variance.

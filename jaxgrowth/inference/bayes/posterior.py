@@ -8,35 +8,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.engine.blocks import evenly
 from jaxgrowth.errors import JaxgrowthError, require_count
-from jaxgrowth.files import PathLike
 from jaxgrowth.inference.bayes import child_effects, diagnostics
 from jaxgrowth.inference.bayes.entry import draws_from_entry
 from jaxgrowth.inference.bayes.export import to_arviz
-from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.intervals.limits import central
 from jaxgrowth.inference.maximum_likelihood.likelihood import population_loglik
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
-from jaxgrowth.models.specification import Population, Specification
-from jaxgrowth.storage.posteriors import save_posterior
+from jaxgrowth.models.specification import Population
+from jaxgrowth.storage.results import posterior_record
 
 EFFECT_DRAWS = 1000
 
 
 class SamplingWarning(UserWarning):
     """The draws may not represent the posterior."""
-
-
-def labelled(spec: Specification, vectors: np.ndarray) -> np.ndarray:
-    """The values that go with the labels."""
-    return spec.parameters.report(vectors, LEAST_FLOOR)
-
-
-def evenly(items: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` items, from all along the first axis."""
-    count = min(count, len(items))
-    return items[np.arange(count) * len(items) // count]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +43,7 @@ class Posterior(Estimate):
     @cached_property
     def values(self) -> np.ndarray:
         """`[chain, draw, parameter]`, in the order of `params`."""
-        return labelled(self.spec, self.vectors)
+        return self.spec.parameters.report(self.vectors, LEAST_FLOOR)
 
     @property
     def draws(self) -> pd.DataFrame:
@@ -74,10 +63,8 @@ class Posterior(Estimate):
         The interval is central. `mcse` is the mean's Monte Carlo error. A variational posterior has
         no chains to compare, and so none of the last four.
         """
-        normal_quantile(level)
-        draws, tail = self.draws, (1 - level) / 2
-        shares = {"median": 0.5, "lower": tail, "upper": 1 - tail}
-        limits = {name: draws.quantile(share) for name, share in shares.items()}
+        draws, (lower, median, upper) = self.draws, map(self.draws.quantile, central(level))
+        limits = {"median": median, "lower": lower, "upper": upper}
         return pd.DataFrame({"mean": draws.mean(), "sd": draws.std(), **limits}).join(self._mixing)
 
     @cached_property
@@ -92,7 +79,7 @@ class Posterior(Estimate):
 
     @cached_property
     def _problems(self) -> list[diagnostics.Problem]:
-        return diagnostics.problems(self._mixing, self.statistics, self.run)
+        return list(diagnostics.problems(self._mixing, self.statistics, self.run))
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -124,21 +111,12 @@ class Posterior(Estimate):
         """`vectors`, with the chains end to end."""
         return self.vectors.reshape(-1, self.vectors.shape[-1])
 
-    @cached_property
-    def from_entry(self) -> Population:
-        """The draws with the first visit modelled. Its `vector` is `[draw, element]`."""
-        self.require_converged()
-        if self.stored:
-            return self.stored["from_entry"]
+    @property
+    def population(self) -> Population:
+        return Population(self.spec, self.pooled, LEAST_FLOOR)
+
+    def _estimate_entry(self) -> Population:
         return draws_from_entry(self.data, self.pooled, self.run.seed, self.device)
-
-    def populations(self, count: int) -> list[Population]:
-        every = self.from_entry
-        return [every._replace(vector=vector) for vector in evenly(every.vector, count)]
-
-    def fitted_populations(self, count: int) -> list[Population]:
-        self.require_converged()
-        return [Population(self.spec, vector, LEAST_FLOOR) for vector in evenly(self.pooled, count)]
 
     def effect_draws(self, count: int = 200, *, seed: int = 0) -> pd.DataFrame:
         """Each child's deviations, drawn given the data and each of `count` of the draws.
@@ -183,13 +161,8 @@ class Posterior(Estimate):
         population = Population(self.spec, self.pooled.mean(axis=0), LEAST_FLOOR)
         return population_loglik(self.data, population, "quadrature", self.device)
 
-    def save(self, path: PathLike, *, allow_rare_levels: bool = False) -> None:
-        """Write versioned JSON to `path`, with no child's data. `jaxgrowth.load` reads it.
-
-        The estimate for a level of one or two children would give their values away, so it is
-        refused unless `allow_rare_levels`.
-        """
-        save_posterior(self, None if self.failure else self.from_entry, path, allow_rare_levels)
+    def _record(self) -> tuple[str, dict, dict]:
+        return posterior_record(self, None if self.failure else self.from_entry)
 
     def describe(self, level: float = 0.95) -> Summary:
         """The summary in words and figures: text in a terminal, and a table in a notebook."""
@@ -210,8 +183,7 @@ class Posterior(Estimate):
             )
         remarks = [*self.problems, f"{100 * level:g}% central credible intervals."]
         if not self.failure and self.half_life.notna().all():
-            shares = [0.5, (1 - level) / 2, (1 + level) / 2]
-            days = np.quantile(self.half_life, shares, method="nearest")
+            days = np.quantile(self.half_life, central(level), method="nearest")[[1, 0, 2]]
             remarks.append(self._half_life_in_words(*days))
         return self._summary(f"(posterior by {method}): {status}", made, table, remarks)
 

@@ -4,27 +4,21 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.runtime import choose_device, computing
-from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count
+from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count, require_number
 from jaxgrowth.inference.bayes.diagnostics import MAX_DRAWS, Run
 from jaxgrowth.inference.bayes.posterior import Posterior, SamplingWarning
 from jaxgrowth.inference.bayes.priors.coordinates import make_space
 from jaxgrowth.inference.bayes.priors.densities import conflicts, describe, make_priors
 from jaxgrowth.inference.bayes.priors.predictive import scaled_problem
 from jaxgrowth.inference.bayes.sampler import nuts, variational
-from jaxgrowth.inference.bayes.sampler.target import (
-    TOLERANCE,
-    Normal,
-    Target,
-    approximate,
-    extremes,
-    refine,
-)
+from jaxgrowth.inference.bayes.sampler.target import TOLERANCE, Normal, Target, approximate, refine
 from jaxgrowth.inference.maximum_likelihood.fitting import fit
 from jaxgrowth.inference.results.base import Sample
 from jaxgrowth.models.base import Model
@@ -36,6 +30,7 @@ PROBES = 16
 EASY, HARD = (150, 0.8), (250, 0.88)
 CAREFUL = 0.98
 """The acceptance rate for a second try, after divergences."""
+Drawn = tuple[np.ndarray, dict[str, np.ndarray], Run]
 Stage = Callable[[str, int], Callable[[], None]]
 """Starts a bar with a name and a length, and returns what moves it on by one."""
 
@@ -46,6 +41,7 @@ class _Request(NamedTuple):
     warmup: int | None
     target_accept: float | None
     seed: int
+    rng: np.random.Generator
 
 
 def sample(
@@ -68,13 +64,14 @@ def sample(
     "svi" for a quick normal approximation. `warmup` and `target_accept` are by default chosen from
     the posterior's shape. Look at `converged` before using the result.
     """
-    request = _Request(draws, chains, warmup, target_accept, seed)
+    require_count("seed", seed, 0, 2**63)
+    rng = np.random.default_rng(seed)
+    request = _Request(draws, chains, warmup, target_accept, seed, rng)
     _check(request, method)
     check_arguments(model, cohort)
     wants_error = isinstance(priors, Mapping) and "measurement_sd" in priors
     if model.measurement_error == "auto" and wants_error:
         model = replace(model, measurement_error=True)
-    rng = np.random.default_rng(seed)
     device = choose_device(device, cohort.n_children)
     with computing(device):
         with spinner(progress):
@@ -86,12 +83,10 @@ def sample(
             target, normal = approximate(Target(space, problem.marginal), starts)
             probes = normal.draw(rng, PROBES)
             target = refine(target, probes, TOLERANCE)[0]
-            easy = variational.mismatch(target, normal, probes) < 1
+            usual = EASY if variational.mismatch(target, normal, probes) < 1 else HARD
         with _bars(progress) as stage:
-            if method == "svi":
-                x, statistics, run = _by_svi(target, normal, request, rng, stage)
-            else:
-                x, statistics, run = _by_nuts(target, normal, request, easy, rng, stage)
+            draw = _by_svi if method == "svi" else partial(_by_nuts, usual)
+            x, statistics, run = draw(target, normal, request, stage)
         located = target.locate(x)
 
     notes = list(fitted.data.notes)
@@ -118,13 +113,12 @@ def _check(request: _Request, method: str) -> None:
     require_choice("method", method, ["nuts", "svi"])
     require_count("draws", request.draws, 10, MAX_DRAWS)
     require_count("chains", request.chains, 1, MAX_DRAWS // request.draws)
-    require_count("seed", request.seed, 0, 2**63)
     if method == "svi" and (request.warmup, request.target_accept) != (None, None):
         raise JaxgrowthError("warmup and target_accept are for the method 'nuts'.")
     if request.warmup is not None:
         require_count("warmup", request.warmup, 20, MAX_DRAWS)
-    if request.target_accept is not None and not 0 < request.target_accept < 1:
-        raise JaxgrowthError(f"target_accept is between 0 and 1, not {request.target_accept!r}.")
+    if request.target_accept is not None:
+        require_number("target_accept", request.target_accept, 0, 1)
 
 
 @contextmanager
@@ -145,37 +139,30 @@ def _bars(shown: bool) -> Iterator[Stage]:
 
 
 def _by_nuts(
-    target: Target,
-    normal: Normal,
-    request: _Request,
-    easy: bool,
-    rng: np.random.Generator,
-    stage: Stage,
-) -> tuple[np.ndarray, dict[str, np.ndarray], Run]:
-    warmup = request.warmup or (EASY if easy else HARD)[0]
-    accept = request.target_accept or (EASY if easy else HARD)[1]
-    chains = nuts.begin(target, normal, request.chains, rng)
+    usual: tuple[int, float], target: Target, normal: Normal, request: _Request, stage: Stage
+) -> Drawn:
+    warmup, accept = request.warmup or usual[0], request.target_accept or usual[1]
+    chains = nuts.begin(target, normal, request.chains, request.rng)
     again, settings = "", None
     while True:  # each turn takes a finer rule, of which there are few, or the one careful step
         if settings is None:
             tick = stage(f"Warming up{again}", request.chains * warmup)
             target, normal, settings = nuts.warm_up(target, normal, chains, warmup, accept, tick)
         tick = stage(f"Sampling{again}", request.chains * request.draws)
-        drawn = nuts.advance(target, chains, settings, request.draws, tick)
-        if drawn.statistics["diverging"].any() and not request.target_accept and accept < CAREFUL:
+        x, statistics = nuts.advance(target, chains, settings, request.draws, tick)
+        if statistics["diverging"].any() and not request.target_accept and accept < CAREFUL:
             accept, again, settings = CAREFUL, ", with shorter steps", None
             continue
-        checked, error = refine(target, extremes(drawn.x, 30), 2 * TOLERANCE)
+        checked, error = refine(target, nuts.extremes(x, 30), 2 * TOLERANCE)
         if checked.effort == target.effort:
             break
         target, again = checked, f", on {checked.effort.nodes} nodes"
     run = Run("nuts", int(request.seed), target.effort.nodes, error, int(warmup), float(accept))
-    return drawn.x, drawn.statistics, run
+    return x, statistics, run
 
 
-def _by_svi(
-    target: Target, normal: Normal, request: _Request, rng: np.random.Generator, stage: Stage
-) -> tuple[np.ndarray, dict[str, np.ndarray], Run]:
+def _by_svi(target: Target, normal: Normal, request: _Request, stage: Stage) -> Drawn:
+    rng = request.rng
     normal = variational.optimise(target, normal, rng, stage("Optimising", variational.STEPS))
     points = target.draw(normal, rng, variational.CHECKS)
     error = refine(target, points[:PROBES], np.inf)[1]

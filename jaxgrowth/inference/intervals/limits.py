@@ -4,15 +4,18 @@ from statistics import NormalDist
 
 import numpy as np
 
-from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.errors import require_number
 from jaxgrowth.models.parameterisation import Parameterisation
+
+
+def central(level: float) -> list[float]:
+    """The shares below a central interval, below its middle and below its top."""
+    return [(1 - require_number("level", level, 0, 1)) / 2, 0.5, (1 + level) / 2]
 
 
 def normal_quantile(level: float) -> float:
     """The half-width of a central interval, in SDs."""
-    if not 0 < level < 1:
-        raise JaxgrowthError(f"level is between 0 and 1, as in 0.95, not {level!r}.")
-    return NormalDist().inv_cdf((1 + level) / 2)
+    return NormalDist().inv_cdf(central(level)[2])
 
 
 @np.errstate(all="ignore")

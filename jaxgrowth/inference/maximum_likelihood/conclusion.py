@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxgrowth.errors import listing
-from jaxgrowth.inference.optimise.batches import congruent
+from jaxgrowth.inference.optimise.batches import congruent, inverse
 from jaxgrowth.inference.optimise.convergence import Optima
 from jaxgrowth.inference.optimise.objective import Objective
 from jaxgrowth.inference.optimise.problem import Problem
@@ -14,11 +14,6 @@ from jaxgrowth.models.parameterisation import Parameterisation
 AT_ZERO = 0.03  # in standard errors
 WEAK = 8.0  # a standard error of this many times a coordinate's scale
 NOISELESS = 1e-6  # of the outcome's range
-
-
-def _inverse(curvature: np.ndarray) -> np.ndarray:
-    size = np.outer(*[np.sqrt(np.diag(curvature))] * 2)
-    return np.linalg.inv(curvature / size) / size
 
 
 def _snap(
@@ -65,7 +60,7 @@ def conclude(objective: Objective, optimum: Optima, ridge: np.ndarray | None) ->
         failure = "the model passes through every visit, so the likelihood has no maximum"
     covariance = np.full_like(curvature, np.nan)
     if not failure:
-        se = np.sqrt(np.diag(covariance := _inverse(curvature)))
+        se = np.sqrt(np.diag(covariance := inverse(curvature)))
         (covariance,) = congruent(change[None], covariance[None])
         unit = np.minimum(np.diag(covariance) ** 0.5, np.linalg.norm(change * chart.scale, axis=1))
         vector, boundary = _snap(parameters, vector, unit)

@@ -14,12 +14,8 @@ from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import CPU_WIDTH
 from jaxgrowth.engine.runtime import find_devices, n_cores, spread
 from jaxgrowth.errors import JaxgrowthError, ModelError
+from jaxgrowth.inference.maximum_likelihood import identifiability
 from jaxgrowth.inference.maximum_likelihood.conclusion import conclude
-from jaxgrowth.inference.maximum_likelihood.identifiability import (
-    check_design,
-    check_options,
-    check_variances,
-)
 from jaxgrowth.inference.optimise.batches import put, take
 from jaxgrowth.inference.optimise.convergence import approach, converge, make_definite
 from jaxgrowth.inference.optimise.objective import Objective
@@ -99,11 +95,12 @@ def _fit_batch(
     def bound_of(task: Task) -> Bound:
         check_arguments(*task)
         model, cohort = cast(Any, task)
-        check_options(model.model if isinstance(model, Specification) else model, integration, reml)
+        own = model.model if isinstance(model, Specification) else model
+        identifiability.check_options(own, integration, reml)
         return bind(replace(model, measurement_error=True) if _is_open(model) else model, cohort)
 
     def problem_of(bound: Bound) -> Problem:
-        check_design(bound)
+        identifiability.check_design(bound)
         return Problem.of(bound, device, shared=shared)
 
     def fit_bounds(bounds: Sequence[Any]) -> list[Any]:
@@ -118,11 +115,8 @@ def _fit_batch(
         return results
 
     results = fit_bounds(bounds := spread(partial(_guarded, bound_of), tasks))
-    refused = [
-        k
-        for k, (task, bound, result) in enumerate(zip(tasks, bounds, results))
-        if isinstance(result, ModelError) and isinstance(bound, Bound) and _is_open(task[0])
-    ]
+    retry = [isinstance(b, Bound) and _is_open(task[0]) for task, b in zip(tasks, bounds)]
+    refused = [k for k, result in enumerate(results) if retry[k] and isinstance(result, ModelError)]
     for k, result in zip(refused, fit_bounds([_without_error(bounds[k]) for k in refused])):
         results[k] = result
     return results
@@ -153,7 +147,8 @@ def _ascend(problems: Sequence[Problem], integration: str, reml: bool) -> list[A
     objective = Objective(problems, integration)
     pilots = [run_pilot(problem, integration) for problem in problems]
     points = objective.begin([pilot.vector for pilot in pilots])
-    results = [_guarded(partial(check_variances, p), d) for p, d in zip(problems, points.detail)]
+    checks = (partial(identifiability.check_variances, problem) for problem in problems)
+    results = list(map(_guarded, checks, points.detail))
     accepted = np.equal(results, None)  # type: ignore[call-overload]
     piloted = points.finite & [pilot.correction is not None for pilot in pilots]
     put(points, accepted & ~piloted, approach(objective, points[accepted & ~piloted]))

@@ -60,6 +60,12 @@ def solve(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return scaled[..., 0] / size
 
 
+def inverse(matrix: np.ndarray, ridge: float = 0.0) -> np.ndarray:
+    """Of one such matrix, with `ridge` added to its correlations' diagonal."""
+    size = np.outer(*[np.sqrt(np.diag(matrix))] * 2)
+    return np.linalg.inv(matrix / size + ridge * np.eye(len(matrix))) / size
+
+
 def congruent(change: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """`change matrices change'`, for Jacobians, which are nearly diagonal if they are large."""
     if change.shape[-1] < LARGE:

@@ -1,7 +1,7 @@
 """What a Fit and a Posterior both know of the data behind them."""
 
 import hashlib
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -12,10 +12,13 @@ import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort, audit_table
 from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.files import PathLike
 from jaxgrowth.inference.results.summary import Shown, Summary
 from jaxgrowth.inference.results.support import Spans, Support
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.specification import Bound, Population, Specification
+from jaxgrowth.storage.privacy import require_no_rare_levels
+from jaxgrowth.storage.records import write_record
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def fingerprint(cohort: Cohort) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate(Shown):
+class Estimate(Shown, ABC):
     """A Fit or a Posterior: what prediction and simulation start from."""
 
     spec: Specification
@@ -74,16 +77,48 @@ class Estimate(Shown):
     def n_visits(self) -> int:
         return self.sample.n_visits
 
+    @property
     @abstractmethod
-    def populations(self, count: int) -> list[Population]:
-        """At most `count` equally likely populations to predict from, first visits modelled.
+    def population(self) -> Population:
+        """As it was fitted. A Posterior's `vector` is `[draw, element]`."""
 
-        They share one Specification. It raises if the estimate failed.
+    @abstractmethod
+    def require_converged(self) -> None:
+        """Raise if nothing may be predicted from this."""
+
+    @abstractmethod
+    def _estimate_entry(self) -> Population: ...
+
+    @abstractmethod
+    def _record(self) -> tuple[str, dict, dict]: ...
+
+    @cached_property
+    def from_entry(self) -> Population:
+        """The population in a form in which every visit is an observation, as forecasts need.
+
+        What conditioning on first visits left open is estimated now, with the rest held.
         """
+        self.require_converged()
+        return (self.stored and self.stored["from_entry"]) or self._estimate_entry()
 
-    @abstractmethod
+    def populations(self, count: int) -> list[Population]:
+        """At most `count` equally likely populations to predict from, first visits modelled."""
+        return self.from_entry.draws(count)
+
     def fitted_populations(self, count: int) -> list[Population]:
         """As `populations`, but under the first-visit rule that was fitted."""
+        self.require_converged()
+        return self.population.draws(count)
+
+    def save(self, path: PathLike, *, allow_rare_levels: bool = False) -> None:
+        """Write versioned JSON to `path`, with no child's data. `jaxgrowth.load` reads it.
+
+        The estimate for a level of one or two children would give their values away, so it is
+        refused unless `allow_rare_levels`.
+        """
+        if self.bound and not allow_rare_levels:
+            require_no_rare_levels(self.bound)
+        write_record(*self._record(), path, self.bound.cohort.sources if self.bound else ())
 
     @cached_property
     def rate_weights(self) -> np.ndarray:

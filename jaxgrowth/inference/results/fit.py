@@ -8,7 +8,6 @@ import pandas as pd
 from scipy.special import ndtr
 
 from jaxgrowth.errors import JaxgrowthError, listing
-from jaxgrowth.files import PathLike
 from jaxgrowth.inference.intervals.limits import normal_quantile, wald_limits
 from jaxgrowth.inference.intervals.ridge import Ridge
 from jaxgrowth.inference.maximum_likelihood import child_effects, entry
@@ -17,7 +16,7 @@ from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.summary import ADVICE, Summary
 from jaxgrowth.models.parameterisation import jacobian
 from jaxgrowth.models.specification import Population
-from jaxgrowth.storage.fits import save_fit
+from jaxgrowth.storage.results import fit_record
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -194,30 +193,12 @@ class Fit(Estimate):
     def population(self) -> Population:
         return Population(self.spec, self.vector, self.floor)
 
-    @cached_property
-    def from_entry(self) -> Population:
-        """The fitted population in a form in which every visit is an observation.
-
-        Forecasts start from this. If the fit conditioned on first visits, what that left open is
-        estimated now, with the other parameters held.
-        """
-        self.require_converged()
-        if self.stored and self.stored["from_entry"]:
-            return self.stored["from_entry"]
+    def _estimate_entry(self) -> Population:
         return entry.from_entry(self.data, self.population, self.device)
-
-    def populations(self, count: int) -> list[Population]:
-        return [self.from_entry]
-
-    def fitted_populations(self, count: int) -> list[Population]:
-        self.require_converged()
-        return [self.population]
 
     def require_converged(self) -> None:
         if self.failure:
-            raise JaxgrowthError(
-                f"The fit did not converge ({self.failure}), so it cannot be used."
-            )
+            raise JaxgrowthError(f"The fit did not converge ({self.failure}). It cannot be used.")
 
     def summary(self, level: float = 0.95, *, sandwich: bool = False) -> Summary:
         """Text in a terminal, and a table in a notebook."""
@@ -248,20 +229,12 @@ class Fit(Estimate):
         """What was assumed, in words."""
         return " ".join([f"{self.model.describe()}.", *self.spec.in_words()])
 
-    def save(self, path: PathLike, *, allow_rare_levels: bool = False) -> None:
-        """Write versioned JSON to `path`, with no child's data. `jaxgrowth.load` reads it.
-
-        The estimate for a level of one or two children would give their values away, so it is
-        refused unless `allow_rare_levels`.
-        """
+    def _record(self) -> tuple[str, dict, dict]:
         try:
-            start = self.from_entry
+            return fit_record(self, self.from_entry)
         except JaxgrowthError:  # a fit that cannot predict is still worth saving
-            start = None
-        save_fit(self, start, path, allow_rare_levels)
+            return fit_record(self, None)
 
     def _labelled(self, values: np.ndarray, name: str) -> pd.Series:
         suffix = "" if self.converged else " (not converged)"
         return pd.Series(values, self.spec.parameters.index, name=name + suffix)
-
-    _shown = summary

@@ -2,7 +2,7 @@
 
 import html
 import textwrap
-from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,11 +40,11 @@ class Summary(str):
         return f"<p>{heading}<br>{above}</p>{table}<p>{below}</p>"
 
 
-class Shown(ABC):
-    """A result that shows as text in a terminal, and as a table in a notebook."""
+class Shown:
+    """A result whose `summary` shows as text in a terminal, and as a table in a notebook."""
 
-    @abstractmethod
-    def _shown(self) -> Summary: ...
+    def _shown(self: Any) -> Summary:
+        return self.summary()
 
     def __repr__(self) -> str:
         return str(self._shown())

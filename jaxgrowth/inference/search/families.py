@@ -151,8 +151,5 @@ class LMMs(Family):
     def coefficients(self, fit: Fit, term: Term) -> list[str]:
         known, (power, name) = fit.spec.encodings["fixed"], term
         reading, prefix = ({"t", name}, f"{self.label(power)}:") if power else ({name}, "")
-        return [
-            column
-            for column, reads in zip(known.columns, known.reads)
-            if set(reads) == reading and column.replace(" ", "").startswith(prefix)
-        ]
+        own = (x for x, reads in zip(known.columns, known.reads) if set(reads) == reading)
+        return [column for column in own if column.replace(" ", "").startswith(prefix)]

@@ -203,9 +203,6 @@ def _describe(formula: str, parsed: Parsed, spec: Any, factors: dict, state: dic
         for term, columns in spec.term_indices.items()
         for _ in columns
     ]
-    found = {
-        label: tuple(value.values.categories.tolist())
-        for label, value in factors.items()
-        if isinstance(value, Levels)
-    }
+    coded = ((label, x.values) for label, x in factors.items() if isinstance(x, Levels))
+    found = {label: tuple(values.categories.tolist()) for label, values in coded}
     return Encoding(formula, tuple(spec.column_names), tuple(behind), found, state)

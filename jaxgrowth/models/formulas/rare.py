@@ -24,11 +24,8 @@ def rare_levels(encoding: Encoding, frame: pd.DataFrame, child: np.ndarray) -> l
     pairs = distinct_rows([child, cells.of_row], len(frame))[1]
     child, cells = child[pairs], cells._replace(of_row=cells.of_row[pairs])
     # A later search would find the same children again, and name them less plainly.
-    found = (
-        dict(_in_terms(cells, child))
-        or dict(_in_columns(cells, child))
-        or dict(_in_combination(cells, child, frame.iloc[pairs]))
-    )
+    found = dict(_in_terms(cells, child)) or dict(_in_columns(cells, child))
+    found = found or dict(_in_combination(cells, child, frame.iloc[pairs]))
     return [f"{name} ({count} child{'ren' * (count > 1)})" for name, count in found.items()]
 
 

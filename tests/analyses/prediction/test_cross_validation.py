@@ -51,9 +51,7 @@ def test_a_mixtures_scores_agree_with_its_quantiles():
     frame = pd.DataFrame({"id": 1, "agedays": [0, 700], "zwfl": [0.5, -2.5], "site": "SA"})
     bound = bind(fit.from_entry.spec, as_cohort(frame))
     cases = plan(bound, np.array([0]), np.array([700.0]), None, 30, np.array([-2.5]))
-    found = predict_from(
-        [fit.from_entry], estimation_error(fit, 2), cases, Request(-2, 0.9, scores=True), "auto"
-    )
+    found = predict_from(fit, cases, Request(-2, 0.9, scores=True), "auto", 1, False)
     history, grid = as_cohort(frame[:1]), np.arange(-8.5, 12, 0.2)
     cdf = np.array([jg.forecast(fit, history, 700, threshold=z)["p_below"][0] for z in grid])
     crps = np.trapezoid(cdf[:31] ** 2, dx=0.2) + np.trapezoid((1 - cdf[30:]) ** 2, dx=0.2)

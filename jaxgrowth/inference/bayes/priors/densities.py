@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxgrowth.errors import ModelError, unknown
 from jaxgrowth.inference.bayes.priors.support import support
+from jaxgrowth.inference.optimise.batches import inverse
 from jaxgrowth.inference.optimise.problem import Problem
 from jaxgrowth.models.parameters import Link
 
@@ -175,7 +176,7 @@ def _covariance(problem: Problem) -> np.ndarray:
         width = NONLINEAR_WIDTH if parameter < layout.linear.start else LINEAR_WIDTH
         width = RATE_EFFECT_WIDTH if parameter == 0 and layout.rate_sign else width
         square = design[terms] @ design[terms].T / design.shape[1]
-        covariance[np.ix_(terms, terms)] = (width * guess.scale[parameter]) ** 2 * _inverse(square)
+        covariance[np.ix_(terms, terms)] = inverse(square / (width * guess.scale[parameter]) ** 2)
 
     terms = np.flatnonzero(np.isin(owner, layout.linear))
     if len(terms) == 0:
@@ -187,16 +188,11 @@ def _covariance(problem: Problem) -> np.ndarray:
     for k in set(curve):
         by_child = np.add.reduceat(basis * basis[k], bound.cohort.first, axis=1)
         square[curve == k] = design[terms[curve == k]] @ (design[terms] * by_child[curve]).T
-    block = LINEAR_WIDTH**2 * _inverse(square / bound.cohort.n_visits)
+    block = LINEAR_WIDTH**2 * inverse(square / bound.cohort.n_visits, 1e-13)
     # A drift that holds the data's level grows with the rate, which is only guessed.
     following = 2 * guess.rate_power[owner[terms]] * problem.origin[terms]
     covariance[np.ix_(terms, terms)] = block + np.outer(following, following)
     return covariance
-
-
-def _inverse(square: np.ndarray) -> np.ndarray:
-    size = np.outer(*[np.sqrt(np.diag(square))] * 2)
-    return np.linalg.inv(square / size + 1e-13 * np.eye(len(square))) / size
 
 
 def describe(priors: Priors, problem: Problem) -> dict[str, str]:

@@ -12,15 +12,10 @@ from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.runtime import computing
 from jaxgrowth.errors import ModelError, require_count
 from jaxgrowth.inference.bayes.diagnostics import MAX_DRAWS
-from jaxgrowth.inference.bayes.posterior import evenly, labelled
+from jaxgrowth.inference.bayes.priors import densities
 from jaxgrowth.inference.bayes.priors.coordinates import correlate, diagonal_of, is_correlation
-from jaxgrowth.inference.bayes.priors.densities import (
-    DEGREES_OF_FREEDOM,
-    Priors,
-    describe,
-    make_priors,
-)
-from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.bayes.priors.densities import Priors, make_priors
+from jaxgrowth.inference.intervals.limits import central
 from jaxgrowth.inference.maximum_likelihood.fitting import fit
 from jaxgrowth.inference.maximum_likelihood.identifiability import check_design, check_options
 from jaxgrowth.inference.maximum_likelihood.likelihood import resolve
@@ -49,16 +44,16 @@ class Prior:
     @property
     def draws(self) -> pd.DataFrame:
         """A row for each draw, and a column for each parameter."""
-        return pd.DataFrame(labelled(self.spec, self.vectors), columns=self.spec.parameters.labels)
+        values = self.spec.parameters.report(self.vectors, LEAST_FLOOR)
+        return pd.DataFrame(values, columns=self.spec.parameters.labels)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """`median, lower, upper` and the `prior` in words, by parameter."""
-        normal_quantile(level)
-        limits = self.draws.quantile([0.5, (1 - level) / 2, (1 + level) / 2]).T
+        limits = self.draws.quantile(central(level)).T.iloc[:, [1, 0, 2]]
         return limits.set_axis(["median", "lower", "upper"], axis=1).assign(prior=self.priors)
 
     def populations(self, count: int) -> list[Population]:
-        return [Population(self.spec, v, LEAST_FLOOR) for v in evenly(self.vectors, count)]
+        return Population(self.spec, self.vectors, LEAST_FLOOR).draws(count)
 
     fitted_populations = populations  # its first visits are always modelled
 
@@ -93,7 +88,7 @@ def prior(
         problem = scaled_problem(bound, device, fitted)
         beliefs = make_priors(problem, priors)
         vectors = draw_vectors(beliefs, bound.spec.parameters, draws, np.random.default_rng(seed))
-    return Prior(bound.spec, vectors, describe(beliefs, problem), bound, device)
+    return Prior(bound.spec, vectors, densities.describe(beliefs, problem), bound, device)
 
 
 def scaled_problem(bound: Bound, device: str, fitted: Fit | None) -> Problem:
@@ -120,7 +115,7 @@ def draw_vectors(
     paired, vectors = is_correlation(entries, parameters.size), np.zeros((count, parameters.size))
     noise = rng.standard_normal((len(priors.normal), count))
     vectors[:, priors.normal] = priors.centre + np.linalg.solve(priors.whitener, noise).T
-    spreads = np.abs(rng.standard_t(DEGREES_OF_FREEDOM, (count, len(priors.half))))
+    spreads = np.abs(rng.standard_t(densities.DEGREES_OF_FREEDOM, (count, len(priors.half))))
     vectors[:, priors.half] = priors.half_scale * spreads
     for distribution, (k, link) in zip(priors.replaced, priors.replaced_at):
         if paired[k]:

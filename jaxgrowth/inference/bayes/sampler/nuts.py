@@ -19,11 +19,13 @@ from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.runtime import find_devices, kernel, spread, tuned
 from jaxgrowth.inference.bayes.likelihood import Frozen, child_logliks, freeze
 from jaxgrowth.inference.bayes.priors.coordinates import Space
-from jaxgrowth.inference.bayes.sampler.target import TOLERANCE, Normal, Target, extremes, refine
+from jaxgrowth.inference.bayes.sampler.target import TOLERANCE, Normal, Target, refine
 
 MAX_DEPTH = 10
 LEAST_STEP = 0.01  # in SDs; shorter steps cannot make up for the quadrature's small jumps
 WARM_UP_SHARES = (0.25, 0.4, 0.35)
+Tick = Callable[[], None]
+Density = tuple[Space, Frozen, Rule]
 STATISTICS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "diverging")
 
 
@@ -42,22 +44,13 @@ class Settings(NamedTuple):
     tuning: Any
 
 
-def _dual_averaging() -> tuple[Callable, Callable]:
-    from numpyro.infer.hmc_util import dual_averaging
-
-    return dual_averaging(gamma=0.1)  # calmer than the default, which expects a longer warm-up
-
-
 @kernel
 def _transition(
-    layout: Layout,
-    density: tuple[Space, Frozen, Rule],
-    settings: Settings,
-    state: State,
-    key: Array,
+    layout: Layout, density: Density, settings: Settings, state: State, key: Array
 ) -> tuple[State, Array]:
     """The next state, and its `STATISTICS`."""
     from numpyro.infer import NUTS
+    from numpyro.infer.hmc_util import dual_averaging
     from numpyro.infer.util import ParamInfo
 
     space, frozen, rule = density
@@ -81,7 +74,8 @@ def _transition(
     step = jnp.maximum(step, LEAST_STEP)
     begun = begun._replace(adapt_state=begun.adapt_state._replace(step_size=step))
     new = sampler.sample(begun, (), {})
-    tuned = _dual_averaging()[1](settings.target_accept - new.accept_prob, state.tuner)
+    _, tune = dual_averaging(gamma=0.1)  # calmer than the default, which expects a longer warm-up
+    tuned = tune(settings.target_accept - new.accept_prob, state.tuner)
     tuner = jax.tree.map(lambda a, b: jnp.where(settings.tuning, a, b), tuned, state.tuner)
     record = [-new.potential_energy, new.energy, new.accept_prob, step, new.num_steps]
     state = State(new.z, new.potential_energy, new.z_grad, tuner)
@@ -95,10 +89,12 @@ class Chain:
     log_step: float = -0.5
 
 
-class Draws(NamedTuple):
-    x: np.ndarray  # [chain, draw, coordinate]
-    statistics: dict[str, np.ndarray]
-    """Each is `[chain, draw]`."""
+def extremes(draws: np.ndarray, count: int) -> np.ndarray:
+    """Draws that hold a coordinate's least or greatest value, and others evenly spaced."""
+    draws = draws.reshape(-1, draws.shape[-1])
+    ends = np.unique([draws.argmin(axis=0), draws.argmax(axis=0)])
+    spaced = np.linspace(0, len(draws) - 1, count // 3).astype(int)
+    return draws[np.union1d(ends[:: -(-len(ends) // count)], spaced)]
 
 
 def begin(target: Target, normal: Normal, count: int, rng: np.random.Generator) -> list[Chain]:
@@ -113,9 +109,9 @@ def begin(target: Target, normal: Normal, count: int, rng: np.random.Generator) 
 
 
 def advance(
-    target: Target, chains: list[Chain], settings: Settings, count: int, tick: Callable[[], None]
-) -> Draws:
-    """Move each chain `count` transitions on."""
+    target: Target, chains: list[Chain], settings: Settings, count: int, tick: Tick
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Move each chain `count` transitions on. The points and statistics lead with chain, draw."""
     assert target.anchor is not None
     marginal = target.marginal
     devices = find_devices(marginal.device)[: len(chains)]
@@ -150,7 +146,7 @@ def advance(
         x, records = map(np.array, zip(*spread(run, [(k, enter(k)) for k in range(len(chains))])))
     finally:
         stopped.set()  # an interrupt reaches this thread alone
-    return Draws(x, dict(zip(STATISTICS, np.moveaxis(records, -1, 0))))
+    return x, dict(zip(STATISTICS, np.moveaxis(records, -1, 0)))
 
 
 def warm_up(
@@ -159,14 +155,14 @@ def warm_up(
     chains: list[Chain],
     count: int,
     target_accept: float,
-    tick: Callable[[], None],
+    tick: Tick,
 ) -> tuple[Target, Normal, Settings]:
     """Tune the step sizes, and correct the whitening and the quadrature from the pooled chains."""
     sizes = np.diff(np.round(np.cumsum([0, *WARM_UP_SHARES]) * count).astype(int))
     seen = []
     for stage, size in enumerate(sizes, 1):
         settings = Settings(normal.root @ normal.root.T, np.float64(target_accept), np.True_)
-        path = advance(target, chains, settings, size, tick).x
+        path = advance(target, chains, settings, size, tick)[0]
         if stage < len(sizes):
             seen.append(path[:, size // 4 if stage == 1 else 0 :])
             normal = _corrected(normal, np.concatenate(seen, axis=1).reshape(-1, path.shape[-1]))

@@ -141,14 +141,6 @@ def refine(target: Target, points: np.ndarray, tolerance: float) -> tuple[Target
     return tried[-1]
 
 
-def extremes(draws: np.ndarray, count: int) -> np.ndarray:
-    """Draws that hold a coordinate's least or greatest value, and others evenly spaced."""
-    draws = draws.reshape(-1, draws.shape[-1])
-    ends = np.unique([draws.argmin(axis=0), draws.argmax(axis=0)])
-    spaced = np.linspace(0, len(draws) - 1, count // 3).astype(int)
-    return draws[np.union1d(ends[:: -(-len(ends) // count)], spaced)]
-
-
 def approximate(target: T, starts: Sequence[np.ndarray]) -> tuple[T, Normal]:
     """Climb from the best of `starts` to the mode, anchor there, and measure the curvature.
 

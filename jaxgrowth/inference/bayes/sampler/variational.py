@@ -1,4 +1,4 @@
-"""A normal approximation by NumPyro's stochastic variational inference, for very large cohorts."""
+"""A normal approximation by stochastic variational inference, for very large cohorts."""
 
 from collections.abc import Callable
 
@@ -15,32 +15,19 @@ LEARNING_RATE = 0.03
 CHECKS = 50
 
 
-def _model(noise: Array, slope: Array) -> None:
-    """The log density, as its tangent at the guide's draw, which has the same gradient.
+def _normal(params: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Its centre and its Cholesky factor."""
+    return params[0], jnp.tril(params[1], -1) + jnp.diag(jnp.exp(jnp.diag(params[1])))
 
-    The engine supplies `slope` from outside, with the blocks spread over every core or device.
+
+def _loss(params: tuple[Array, Array], noise: Array, slope: Array) -> Array:
+    """The engine supplies the log density's `slope` at the draw, from every core or device.
+
+    The parameters reach the loss only through the draw, so an exact fit feels no noise.
     """
-    import numpyro
-    import numpyro.distributions as dist
-
-    z = numpyro.sample("z", dist.ImproperUniform(dist.constraints.real, (), noise.shape))
-    numpyro.factor("density", slope @ z)
-
-
-def _root(params: dict) -> Array:
-    return jnp.tril(params["root"], -1) + jnp.diag(jnp.exp(jnp.diag(params["root"])))
-
-
-def _guide(noise: Array, slope: Array) -> None:
-    """Its parameters reach the loss only through the draw, so an exact fit feels no noise."""
-    import numpyro
-    import numpyro.distributions as dist
-
-    centre = numpyro.param("centre", np.zeros(noise.shape))
-    root = _root({"root": numpyro.param("root", np.zeros(2 * noise.shape))})
-    z = centre + root @ noise
-    held = dist.MultivariateNormal(stop_gradient(centre), scale_tril=stop_gradient(root))
-    numpyro.sample("z", dist.Delta(z, log_density=held.log_prob(z), event_dim=1))
+    centre, root = _normal(params)
+    own_slope = stop_gradient(-jnp.linalg.solve(root.T, noise))
+    return (own_slope - slope) @ (centre + root @ noise)
 
 
 def optimise(
@@ -48,24 +35,21 @@ def optimise(
 ) -> Normal:
     """Maximise the evidence lower bound, in coordinates that `start` whitens."""
     import optax
-    from numpyro.infer import SVI, Trace_ELBO
 
     # A tiny gradient must give a tiny step, which Adam's default epsilon would undo.
     adam = optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, STEPS), eps=0.3)
-    svi = SVI(_model, _guide, adam, Trace_ELBO())
-    zero = np.zeros_like(start.centre)
 
-    def unpacked(state: object) -> tuple[object, tuple[Array, Array]]:
-        params = svi.get_params(state)
-        return state, (params["centre"], _root(params))
+    @jax.jit
+    def update(params: tuple, state: object, noise: Array, slope: Array) -> tuple:
+        step, state = adam.update(jax.grad(_loss)(params, noise, slope), state)
+        return (params := optax.apply_updates(params, step)), state, _normal(params)
 
-    update = jax.jit(lambda state, noise, slope: unpacked(svi.update(state, noise, slope)[0]))
-    state, normal = jax.jit(lambda: svi.init(jax.random.key(0), zero, zero))(), start
+    state, normal = adam.init(params := (0 * start.centre, 0 * start.root)), start
     for _ in range(STEPS):
-        noise = rng.standard_normal(len(zero))
+        noise = rng.standard_normal(len(start.centre))
         value = target.at(normal.centre + normal.root @ noise)
         if np.isfinite(value.log_density):
-            state, whitened = update(state, noise, value.gradient @ start.root)
+            params, state, whitened = update(params, state, noise, value.gradient @ start.root)
             centre, root = jax.device_get(whitened)
             normal = Normal(start.centre + start.root @ centre, start.root @ root)
         tick()
