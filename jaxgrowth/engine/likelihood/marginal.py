@@ -150,8 +150,7 @@ class Request(NamedTuple):
 def integrate_block(
     layout: Layout, effort: Effort, device: Any, slots: Any, block: Any, nodes: Any
 ) -> Any:
-    effort = effort if layout.n_nonlinear else Effort(1)
-    method = laplace if effort.nodes == LAPLACE else quadrature
+    method = laplace if effort.nodes == LAPLACE and layout.n_nonlinear else quadrature
     method = from_tables if isinstance(block, Tables) else method
     return tuned(method, device)(layout, slots, block, make_rule(effort, device), nodes)
 

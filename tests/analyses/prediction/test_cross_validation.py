@@ -6,7 +6,6 @@ from scipy.stats import norm
 import jaxgrowth as jg
 from jaxgrowth.analyses.prediction.forecast import predict_from
 from jaxgrowth.analyses.prediction.schedule import plan
-from jaxgrowth.analyses.prediction.uncertainty import estimation_error
 from jaxgrowth.engine.prediction.forecasting import Request
 from jaxgrowth.models.specification import bind
 from tests.oracles import as_cohort
