@@ -1,9 +1,11 @@
 """What the engine must know of a model: its process, and the role of each parameter."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import jax.numpy as jnp
+import numpy as np
 from equinox import Module, field
 from jax import Array
 
@@ -13,9 +15,10 @@ from jaxgrowth.engine.state_space.transition import Process
 class Layout(Module):
     """It holds no arrays, so a kernel is compiled once for each distinct Layout.
 
-    A child's parameters are, in order: shape, noise, the measurement SD (if `measured`), linear,
-    and the start (if modelled). They are `mean + L u` for standard normal `u`. A child's *slots*
-    are the means, then the free entries of `L`, then a floor under the start's own SD.
+    A child's parameters are, in order: shape, noise, the measurement SD (if `measured`), the
+    logit of the outliers' share and the log of their SD (if there is `memory`), linear, and the
+    start (if modelled). They are `mean + L u` for standard normal `u`. A child's *slots* are the
+    means, then the free entries of `L`, then a floor under the start's own SD.
     """
 
     process: Process
@@ -36,6 +39,8 @@ class Layout(Module):
     rate_sign: float = field(static=True, default=0.0)
     """A child reverts only if this times its first parameter is positive. 0 if all revert."""
     n_states: int = field(static=True, default=1)
+    memory: int = field(static=True, default=0)
+    """The visits over which the filter tells outliers apart exactly, or 0 with no outliers."""
 
     @property
     def noise(self) -> int:
@@ -43,7 +48,7 @@ class Layout(Module):
 
     @property
     def linear(self) -> range:
-        first = self.n_shape + 1 + self.measured
+        first = self.n_shape + 1 + self.measured + 2 * bool(self.memory)
         return range(first, first + self.n_linear)
 
     @property
@@ -75,7 +80,7 @@ class Layout(Module):
         Where each visit shows the state exactly the noise only scales the result, so its nodes
         share a pass.
         """
-        is_exact = not self.measured and self.n_states == 1
+        is_exact = not (self.measured or self.memory) and self.n_states == 1
         return self.n_nonlinear - (self.noise in self.random and is_exact)
 
     @property
@@ -90,3 +95,14 @@ class Layout(Module):
 
     def measurement_sd(self, parameters: Any) -> Any:
         return parameters[self.noise + 1] if self.measured else 0.0
+
+    def outliers(self, parameters: Any) -> tuple[Any, Any]:
+        """Their share of the visits, and the variance that they add."""
+        if not self.memory:
+            return 0.0, 0.0
+        logit, log_sd = parameters[self.linear.start - 2 : self.linear.start]
+        xp = np if isinstance(logit, np.ndarray) else jnp
+        return 1 / (1 + xp.exp(-logit)), xp.exp(2 * log_sd)
+
+    def remembering(self, memory: int) -> "Layout":
+        return replace(self, memory=memory) if self.memory not in (0, memory) else self

@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 from equinox import Module
 
-from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.state_space.transition import Process
 from jaxgrowth.errors import ModelError, require_choice
 from jaxgrowth.models.first_visit import RULES, FirstVisitRule, cut_off_side
 from jaxgrowth.models.formulas import Encoding
-from jaxgrowth.models.parameters import Structure
+from jaxgrowth.models.parameters import MEASUREMENT_SD, OUTLIERS, Parameter, Structure
 from jaxgrowth.models.starting_values import Guess
 
+ERRORS = ("auto", "robust", True, False)
 Encodings = Mapping[str, Encoding]
 
 
@@ -45,7 +46,11 @@ class Model(Module):
     has_slice_density: ClassVar[bool] = False
     """Whether the value itself is a diffusion, as streams need."""
     has_linear_mean: ClassVar[bool] = False
-    """Whether the mean is a regression that the variances leave alone, as REML needs."""
+    """Whether the mean is a regression that the variances leave alone."""
+    keeps_every_part: ClassVar[bool] = False
+    """Whether anchors hold whatever the visits cannot identify, so that nothing is refused."""
+    usual_zeros: ClassVar[Mapping[str, str]] = {}
+    """SDs that sound fits often put at zero, and what that means."""
     guesses_from_data: ClassVar[bool] = True
     """If not, the starting values are the user's, and may be far out."""
 
@@ -54,8 +59,8 @@ class Model(Module):
             raise ModelError(f"time_scale is a positive number of days, not {self.time_scale!r}.")
         self.time_scale = float(self.time_scale)
         require_choice("first_visit", self.first_visit, RULES)
-        require_choice("measurement_error", self.measurement_error, ["auto", True, False])
-        if self.measurement_error != "auto":
+        require_choice("measurement_error", self.measurement_error, ERRORS)
+        if not isinstance(self.measurement_error, str):
             self.measurement_error = bool(self.measurement_error)
 
     @property
@@ -80,6 +85,25 @@ class Model(Module):
         return replace(self, first_visit="model")
 
     @property
+    def error_parameters(self) -> list[Parameter]:
+        """Those that `measurement_error` adds. Until "auto" is resolved, it adds none."""
+        added = {True: [MEASUREMENT_SD], "robust": [MEASUREMENT_SD, *OUTLIERS]}
+        return added.get(self.measurement_error, [])
+
+    @property
+    def errors_in_words(self) -> str:
+        names = {"measurement_sd": "measurement error", "outlier_sd": "outliers"}
+        return " and ".join(names[p.name] for p in self.error_parameters if p.name in names)
+
+    def with_errors(self, outliers: bool) -> Self:
+        """What `measurement_error="auto"` tries first."""
+        return replace(self, measurement_error="robust" if outliers else True)
+
+    @property
+    def allows_reml(self) -> bool:
+        return False
+
+    @property
     def has_exact_likelihood(self) -> bool:
         """Otherwise there is only Laplace's approximation."""
         return True
@@ -99,6 +123,11 @@ class Model(Module):
     @abstractmethod
     def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
         """Evaluate the formulas, learning the encodings that are not yet `known`."""
+
+    def encode_held(self, cohort: Cohort, known: Encodings, ages: np.ndarray) -> Encoded:
+        """For visits at `ages`, whose inputs were read at the ages that `cohort` holds."""
+        encoded, time = self.encode(cohort, known), ages * DAYS_PER_UNIT[cohort.age_unit]
+        return encoded._replace(features=[time / self.time_scale, *encoded.features[1:]])
 
     @abstractmethod
     def structure(self, encodings: Encodings) -> Structure:

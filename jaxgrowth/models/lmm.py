@@ -16,9 +16,9 @@ from jaxgrowth.engine.state_space.transition import Measurement, Process, Transi
 from jaxgrowth.errors import ModelError, listing, require_choice
 from jaxgrowth.models.base import Encoded, Encodings, Model
 from jaxgrowth.models.formulas import encode, variables
-from jaxgrowth.models.formulas.encoding import encode_by_child
+from jaxgrowth.models.formulas.regression import encode_regression, trait_terms
 from jaxgrowth.models.parameters import MEASUREMENT_SD, Parameter, Structure
-from jaxgrowth.models.starting_values import Guess, Moments, rough_moments, typical_error
+from jaxgrowth.models.starting_values import Guess, Moments, rough_moments, typical_errors
 
 _RESIDUAL_SD = Parameter("residual_sd", "noise", "log", natural=True)
 _RHO = {
@@ -58,8 +58,9 @@ class LMM(Model):
 
     Both have an intercept unless it is removed with "0 +". `random=None` gives no random effects.
     `residual` is "independent", "ar1" (over visit order) or "car1" (over `t`). With either of the
-    last two, `measurement_error=True` adds an independent error. `first_visit` is "auto", "model",
-    "given" or "condition" (both the later visits given the first), or "drop".
+    last two, `measurement_error=True` adds an independent error. With any, "robust" adds outliers
+    too. `first_visit` is "auto", "model", "given" or "condition" (both the later visits given the
+    first), or "drop".
     """
 
     fixed: str
@@ -79,15 +80,26 @@ class LMM(Model):
         require_choice("correlated", self.correlated, [True, False])
         if not (isinstance(self.fixed, str) and isinstance(self.random or "", str)):
             raise ModelError("fixed and random are formulas, as in LMM('t + site', '1 + t').")
-        if self.residual == "independent" and self.measurement_error:
-            if self.measurement_error is True:
-                raise ModelError(
-                    "Independent residuals already are measurement error. To tell it from slower "
-                    "deviations, use residual='car1' or 'ar1'."
-                )
-            self.measurement_error = False
+        if self.residual == "independent" and self.measurement_error is True:
+            raise ModelError(
+                "Independent residuals already are measurement error. To tell it from slower "
+                "deviations, use residual='car1' or 'ar1'. For outliers, use 'robust'."
+            )
         self.random = None if self.random == "0" else self.random or None
         self.visit_columns()
+
+    @property
+    def error_parameters(self) -> list[Parameter]:
+        is_error = self.residual == "independent"
+        return [p for p in super().error_parameters if not (is_error and p == MEASUREMENT_SD)]
+
+    def with_errors(self, outliers: bool) -> Self:
+        plain = self.residual == "independent" and not outliers
+        return replace(self, measurement_error=False) if plain else super().with_errors(outliers)
+
+    @property
+    def allows_reml(self) -> bool:
+        return self.measurement_error != "robust"
 
     def child_columns(self) -> list[str]:
         return []
@@ -96,21 +108,13 @@ class LMM(Model):
         return sorted({*variables(self.fixed), *variables(self.random or "0")} - {"t"})
 
     def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
-        constant = [name for name in self.visit_columns() if not len(cohort.per_child(name)[1])]
-        if changing := set(known["fixed"].child_level if known else ()) - set(constant):
-            raise ModelError(
-                f"The column {changing.pop()!r} changes within a child here, but the model was "
-                "fitted with it as a trait of the child."
-            )
-        frame, own = self.visit_frame(cohort), known["fixed"].child_level if known else constant
+        frame, names = self.visit_frame(cohort), self.visit_columns()
         encodings, columns = {}, {"Intercept": np.broadcast_to(1.0, cohort.n_visits)}
         if self.random:
             encodings["random"], matrix = encode(self.random, frame, known.get("random"))
             columns |= dict(zip(encodings["random"].columns, matrix))
-        fixed, by_child, by_visit = encode_by_child(
-            self.fixed, frame, known.get("fixed"), set(own), cohort.first
-        )
-        encodings["fixed"], columns = replace(fixed, child_level=tuple(own)), columns | by_visit
+        found = encode_regression(self.fixed, frame, cohort, names, known.get("fixed"))
+        encodings["fixed"], by_child, columns = *found[:2], columns | found[2]
         linear, traits = _split(encodings)
         covariates = [np.ones(cohort.n_children), *(by_child[name] for name in traits)]
         features = [frame["t"].to_numpy(), *(columns[name] for name in linear)]
@@ -119,7 +123,7 @@ class LMM(Model):
     def structure(self, encodings: Encodings) -> Structure:
         linear, traits = _split(encodings)
         errors = [_RHO[self.residual]] if self.residual in _RHO else []
-        errors += [_RESIDUAL_SD, *[MEASUREMENT_SD] * (self.measurement_error is True)]
+        errors += [_RESIDUAL_SD, *self.error_parameters]
         position = {name: k for k, name in enumerate(linear, len(errors))}
         trait = {name: k for k, name in enumerate(traits, 1)}
         terms = [
@@ -150,8 +154,9 @@ class LMM(Model):
             shape = [np.log(-np.log(moments.correlation) / np.median(np.append(gaps, 1)))]
         residual_sd = moments.within_sd
         size = np.sqrt(np.mean(basis**2, axis=1)) + 1e-300
-        error = np.array([typical_error(cohort).mean] * layout.measured)
-        scale = np.array([*[0.25] * (layout.n_shape + 1), *error / 2, *(moments.between_sd / size)])
+        errors = [typical_errors(cohort, moments)[p.name] for p in self.error_parameters]
+        error, error_scale = np.reshape(errors, (-1, 3)).T[:2]
+        scale = np.array([*[0.25] * (layout.n_shape + 1), *error_scale, *moments.between_sd / size])
         factor = None
         if self.correlated and len(layout.random) > 1:
             # Powers of t are nearly collinear. Their orthogonal combinations vary more evenly.
@@ -203,7 +208,7 @@ class LMM(Model):
         bar = "|" if self.correlated else "||"
         random = f" + ({self.random} {bar} child)" if self.random else ""
         errors = {"ar1": "AR(1)", "car1": "continuous AR(1)"}.get(self.residual, self.residual)
-        measured = " and measurement error" * (self.measurement_error is True)
+        measured = f" and {self.errors_in_words}" * bool(self.error_parameters)
         return f"y ~ {self.fixed}{random}, with {errors} errors{measured}"
 
 
@@ -232,13 +237,9 @@ def polynomial_formula(degree: int) -> str:
 
 
 def _split(encodings: Encodings) -> tuple[list[str], list[str]]:
-    """The columns that the filter carries, and the fixed ones that only move a child's intercept.
-
-    The second kind are applied outside the kernel, so fifty sites cost no more than two.
-    """
+    """The columns that the filter carries, and the fixed ones that only move an intercept."""
     fixed = encodings["fixed"]
     random = list(encodings["random"].columns) if "random" in encodings else []
-    reads, own = dict(zip(fixed.columns, map(set, fixed.reads))), set(fixed.child_level)
-    traits = [x for x in fixed.columns if reads[x] and reads[x] <= own and x not in random]
+    traits = [column for column in trait_terms(fixed) if column not in random]
     others = [column for column in fixed.columns if column not in traits]
     return list(dict.fromkeys([*random, *["Intercept"] * bool(traits), *others])), traits

@@ -69,13 +69,18 @@ class Parameterisation:
     @cached_property
     def links(self) -> list[Link | None]:
         """For each element, the link that results show it behind, if any."""
-        own = (self.structure.parameters[term.parameter] for term in self.structure.terms)
-        links = [LINKS[parameter.link] if parameter.natural else None for parameter in own]
+        own = ((self.structure.parameters[k], column) for _, k, column in self.structure.terms)
+        links = [LINKS[p.link] if p.natural and not column else None for p, column in own]
         return links + [None] * (self.size - self.n_terms)
 
     def with_role(self, *roles: str) -> np.ndarray:
         """Which elements belong to a parameter that has one of `roles`."""
         return np.array([p.role in roles for p in self.structure.parameters])[self.owner]
+
+    @cached_property
+    def anchored(self) -> np.ndarray:
+        """Which elements belong to a parameter that declares an anchor."""
+        return np.array([p.anchor > 0 for p in self.structure.parameters])[self.owner]
 
     @cached_property
     def is_term(self) -> np.ndarray:
@@ -122,7 +127,7 @@ class Parameterisation:
             parameter = structure.parameters[term.parameter]
             if term.column or not (parameter.natural or parameter.role == "error"):
                 return "fixed"
-            return "sd" if parameter.role in ("noise", "error") else "rho"
+            return "rho" if parameter.link in ("atanh", "loglog") else "sd"
 
         return [
             *((term.label, kind(term)) for term in structure.terms),
@@ -150,7 +155,7 @@ class Parameterisation:
 
     @cached_property
     def kinds(self) -> np.ndarray:
-        """For each label: "fixed", "sd", "cor" or "rho"."""
+        """For each label: "fixed", "sd" (or anything else that is positive), "cor" or "rho"."""
         return np.array([self._listed[k][1] for k in self._order])
 
     @cached_property

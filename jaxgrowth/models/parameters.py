@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgrowth.engine.integration.rules import USUAL_MEMORY
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.state_space.transition import Process
 from jaxgrowth.errors import ModelError, require_choice
@@ -23,9 +24,10 @@ LINKS = {
     "log": Link(lambda x, xp: xp.exp(x), lambda x, xp: xp.log(x)),
     "square": Link(lambda x, xp: xp.sqrt(x), lambda x, xp: x**2),
     "atanh": Link(lambda x, xp: xp.tanh(x), lambda x, xp: xp.arctanh(x)),
+    "logit": Link(lambda x, xp: 1 / (1 + xp.exp(-x)), lambda x, xp: xp.log(x / (1 - x))),
     "loglog": Link(lambda x, xp: xp.exp(-xp.exp(x)), lambda x, xp: xp.log(-xp.log(x))),
 }
-ROLES = ("rate", "shape", "noise", "error", "linear", "start")
+ROLES = ("rate", "shape", "noise", "error", "outlier", "linear", "start")
 """In the engine's order."""
 _SIGNS = {"real": 0.0, "positive": 1.0, "negative": -1.0}
 
@@ -36,11 +38,15 @@ class Parameter:
 
     Its `role` is "rate", of reversion; "shape", for anything else that the transition depends on
     nonlinearly; "noise", if it only scales the variance; or "linear", if it only moves the mean.
-    The roles "error" and "start" belong to the parameters that jaxgrowth adds.
+    The roles "error", "outlier" and "start" belong to the parameters that jaxgrowth adds.
 
     It is the `link` ("identity", "log" or "square") of the rate, or of the noise's SD, divided by
     `factor`. `support` is "real", "positive" or "negative": only children within it are predicted
-    and simulated. With `natural`, results show the value behind the link.
+    and simulated. With `natural`, results show the value behind the link, though its
+    covariates' effects and its random effect stay on the link's scale.
+
+    An `anchor` is the SD of a weak normal penalty about the starting value, for what some cohorts
+    barely identify. With `near`, the penalty is on the difference from the parameter of that name.
     """
 
     name: str
@@ -49,12 +55,14 @@ class Parameter:
     support: str = "real"
     factor: float = 1.0
     natural: bool = False
+    anchor: float = 0.0
+    near: str = ""
 
     def __post_init__(self) -> None:
         for option, choices in (("role", ROLES), ("link", LINKS), ("support", _SIGNS)):
             require_choice(option, getattr(self, option), choices)
-        links = {"rate": ("identity", "log"), "noise": ("log", "square"), "shape": LINKS}
-        allowed = links.get(self.role, ["identity"])
+        links = {"rate": ("identity", "log"), "noise": ("log", "square")}
+        allowed = links.get(self.role, LINKS if self.role in ("shape", "outlier") else ["identity"])
         require_choice(f"link for a {self.role} parameter", self.link, allowed)
 
     @property
@@ -77,6 +85,10 @@ class Parameter:
 
 
 MEASUREMENT_SD = Parameter("measurement_sd", "error", support="positive")
+OUTLIERS = (
+    Parameter("outlier_share", "outlier", "logit", natural=True, anchor=1.5),
+    Parameter("outlier_sd", "outlier", "log", natural=True, anchor=1.0),
+)
 START = Parameter("start", "start")
 
 
@@ -128,6 +140,7 @@ class Structure(NamedTuple):
             random=tuple(sorted(random)),
             entries=tuple((i, j) for i in range(size) for j in range(i + 1) if i == j or i in full),
             rate_sign=parameters[0].sign if n_shape else 0.0,
+            memory=USUAL_MEMORY * ("outlier" in roles),
         )
         return cls(layout, tuple(parameters), tuple(Term(*term) for term in terms), tuple(random))
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from jaxgrowth.data.cohort import Cohort
 
+OUTLIER_SHARE = 0.015
+
 
 class Typical(NamedTuple):
     """A parameter's starting value."""
@@ -27,10 +29,14 @@ class Guess(NamedTuple):
     """Of the effects' covariance, where independent ones of SD `scale` would be a poor start."""
 
 
-def typical_error(cohort: Cohort) -> Typical:
-    """For the measurement SD, from the usual change between visits."""
+def typical_errors(cohort: Cohort, moments: "Moments") -> dict[str, Typical]:
+    """For every parameter that `measurement_error` may add. An outlier is about an SD out."""
     jump = float(np.median(np.abs(np.diff(cohort.values))) or np.std(cohort.values))
-    return Typical(0.4 * jump, 0.2 * jump)
+    return {
+        "measurement_sd": Typical(0.4 * jump, 0.2 * jump),
+        "outlier_share": Typical(np.log(OUTLIER_SHARE / (1 - OUTLIER_SHARE)), 0.5),
+        "outlier_sd": Typical(np.log(np.hypot(moments.between_sd, moments.within_sd)), 0.25),
+    }
 
 
 class Moments(NamedTuple):
@@ -66,3 +72,13 @@ def rough_moments(cohort: Cohort, basis: np.ndarray) -> Moments:
     between = max(total - within, 0.1 * total)
     correlation = np.clip(correlation, 0.1, 0.95)
     return Moments(solution / size, between**0.5, within**0.5, correlation, residual)
+
+
+def distinct_ages(cohort: Cohort) -> int:
+    """How many ages the visits fall on, where a cluster about one planned age counts once."""
+    ages = np.quantile(cohort.days, np.linspace(0.02, 0.98, 49), method="nearest")
+    apart, count, last = min(np.ptp(ages) / 10, 45.0), 0, -np.inf
+    for age in ages:
+        if age > last + apart:
+            count, last = count + 1, age
+    return count

@@ -160,7 +160,7 @@ def _pairs(
         (ages, held), total = _steps(spec, early, late, spacing), 0.0
         for traits, share in patterns:
             covariates, visits = _encode(spec, cases.assign(**traits), age, ages, held)
-            visits[:, 0] = ages / spacing if counted else spec.model_time(ages)
+            visits[:, 0] = ages / spacing if counted else visits[:, 0]
             for each in populations:
                 slots = each.coefficients(len(covariates)) @ covariates
                 found = pair_moments(spec.counting_layout, slots, visits, fit.device)
@@ -233,5 +233,5 @@ def _encode(
     rows, count = ages.shape
     frame = cases.iloc[np.arange(count).repeat(rows)].assign(**{age: held.T.ravel()})
     children = Cohort(frame, rows * np.arange(count + 1), (), age, spec.age_unit, spec.outcome)
-    encoded = spec.model.encode(children, spec.encodings)
+    encoded = spec.model.encode_held(children, spec.encodings, ages.T.ravel())
     return encoded.covariates, np.reshape(encoded.features, (-1, count, rows)).transpose(2, 0, 1)

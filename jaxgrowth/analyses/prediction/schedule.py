@@ -70,17 +70,16 @@ def features_at(
 ) -> list[np.ndarray]:
     """What the process reads at `ages`, which hold `counts` ages for each of `children` in turn.
 
-    Formulas are evaluated at the ages `held`, with the values `varying` of `varying_columns`.
+    Inputs are read at the ages `held`. Formulas get the values `varying` of `varying_columns`.
     """
     spec, cohort = bound.spec, bound.cohort
-    time = ages * DAYS_PER_UNIT[cohort.age_unit] / spec.model.time_scale
     if len(bound.visits.features) == 1:
-        return [time]
+        return [ages * DAYS_PER_UNIT[cohort.age_unit] / spec.model.time_scale]
     owner = np.repeat(children, counts)
     traits = {name: cohort.per_child(name)[0].array.take(owner) for name in trait_columns(spec)}
     frame = pd.DataFrame({**traits, **varying, cohort.age: held})
     coming = replace(cohort, visits=frame, offsets=np.append(0, np.cumsum(counts)))
-    return [time, *spec.model.encode(coming, spec.encodings).features[1:]]
+    return list(spec.model.encode_held(coming, spec.encodings, ages).features)
 
 
 def plan(

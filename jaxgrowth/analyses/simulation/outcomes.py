@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.engine.state_space.simulation import first_values, paths
@@ -60,23 +61,30 @@ class Children:
             waiting = waiting[negative | (must_revert[waiting] & ~self._reverts(drawn))]
         return parameters
 
-    def error_sd(self, parameters: Any) -> np.ndarray:
-        return np.zeros(parameters.shape[1]) + self.layout.measurement_sd(parameters)
-
     def first_visit(self, parameters: np.ndarray) -> _FirstVisit:
-        variance, mean, *slopes = first_values(self.layout, parameters, self.visits, self.device)
-        by_slope = self.linear[self.layout.linear.start :].T
+        """If it is no outlier."""
+        layout = self.layout
+        scale, variance, mean, *slopes = first_values(layout, parameters, self.visits, self.device)
+        by_slope = self.linear[layout.linear.start :].T
         effects = _apply(by_slope, np.reshape(slopes, (-1, len(mean))))
-        return _FirstVisit(mean, np.vstack([effects, np.sqrt(variance), self.error_sd(parameters)]))
+        error_sd = layout.measurement_sd(parameters) * np.sqrt(scale)
+        return _FirstVisit(mean, np.vstack([effects, np.sqrt(variance), error_sd]))
+
+    def log_densities(self, parameters: np.ndarray, visit: _FirstVisit, first: Any) -> np.ndarray:
+        """Of `first` with a sound visit, and with an outlier, up to a constant."""
+        share, extra = self.layout.outliers(parameters)
+        variance = np.array([visit.variance, visit.variance + extra])
+        with np.errstate(divide="ignore"):
+            chances = np.log(np.array([1 - share, share]).reshape(2, -1))
+        return chances - ((first - visit.mean) ** 2 / variance + np.log(variance)) / 2
 
     def draw_nonlinear_given(self, first: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """By importance resampling: the candidate with the greatest Gumbel-perturbed weight."""
         chosen, best = self.means, np.full(len(first), -np.inf)
         for _ in range(_CANDIDATES if self.layout.n_nonlinear else 0):
             candidate = self.draw_nonlinear(rng)
-            visit = self.first_visit(candidate)
-            misfit = (first - visit.mean) ** 2 / visit.variance + np.log(visit.variance)
-            score = rng.gumbel(size=len(first)) - misfit / 2
+            densities = self.log_densities(candidate, self.first_visit(candidate), first)
+            score = rng.gumbel(size=len(first)) + np.logaddexp(*densities)
             chosen, best = np.where(score > best, candidate, chosen), np.fmax(score, best)
         return chosen
 
@@ -102,21 +110,32 @@ def draw_outcomes(
     else:
         parameters = children.draw_nonlinear(rng)
     normals = rng.standard_normal((children.linear.shape[1] + 2, len(starts)))
-    if related:
-        visit = children.first_visit(parameters)
+    share, extra = layout.outliers(parameters)
+    error_sd, counts = layout.measurement_sd(parameters), np.diff(visits.offsets)
+    visit = children.first_visit(parameters) if related else None
+    first_sd = visit.loadings[-1] if visit else error_sd
+    if layout.memory:
+        chance = share
+        if visit and first is not None:
+            chance = softmax(children.log_densities(parameters, visit, first), axis=0)[1]
+        first_sd = np.sqrt(first_sd**2 + extra * (rng.random(len(starts)) < chance))
+    if visit:
+        visit.loadings[-1] = first_sd
         drawn = visit.mean + np.sum(visit.loadings * normals, axis=0)
         first = drawn if first is None else first
         # Matheron's rule turns a joint draw into one that is conditional on the first value.
         normals += visit.loadings * (first - drawn) / visit.variance
     parameters = parameters + _apply(children.linear, normals[:-2])
 
-    error_sd = children.error_sd(parameters)
     values = np.zeros(len(visits.values))
     shocks = rng.standard_normal((layout.n_states, len(values)))
-    values[starts] = first - error_sd * normals[-1]
-    values = paths(layout, parameters, visits._replace(values=values), shocks, device)
+    values[starts] = first - first_sd * normals[-1]
+    values, scale = paths(layout, parameters, visits._replace(values=values), shocks, device)
     if layout.measured:
-        values += np.repeat(error_sd, np.diff(visits.offsets)) * rng.standard_normal(len(values))
+        values += np.repeat(error_sd, counts) * np.sqrt(scale) * rng.standard_normal(len(values))
+    if layout.memory:
+        is_outlier = rng.random(len(values)) < np.repeat(share, counts)
+        values += is_outlier * np.repeat(np.sqrt(extra), counts) * rng.standard_normal(len(values))
     values[starts] = first
     if not np.isfinite(values).all():
         raise ModelError(

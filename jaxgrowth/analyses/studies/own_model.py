@@ -50,7 +50,7 @@ class OwnModel(Method):
 
 
 def in_words(model: Model) -> str:
-    error = "measurement error, and " if model.measurement_error is True else ""
+    error = f"{model.errors_in_words}, and " * bool(model.error_parameters)
     return f"{model.describe()}, with {error}the first visit {model.first_visit_rule.words}"
 
 

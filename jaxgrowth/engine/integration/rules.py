@@ -18,6 +18,7 @@ whose posterior can be a narrow peak beside a plateau."""
 STENCIL = 0.05 * np.arange(-2.0, 3.0)
 """Where Laplace's approximation takes its derivatives, in posterior SDs from the mode."""
 MOST_WORK = 2e7  # visits and children, each times its nodes: about a second
+MEMORIES, USUAL_MEMORY = (1, 2, 4), 2
 _ROOM = 256
 
 
@@ -30,6 +31,8 @@ class Effort(NamedTuple):
     """The most times that the nodes are placed."""
     tolerance: float = 0.0
     """The mismatch with a child's posterior at which its nodes stay where they are."""
+    memory: int = USUAL_MEMORY
+    """Of the filter, where there are outliers; see `Layout`."""
 
 
 class Rule(Module):
@@ -72,6 +75,15 @@ def make_rule(effort: Effort, device: Any = None) -> Rule:
 
 def ladder(layout: Layout, integration: str = "quadrature", counts: Any = None) -> list[Effort]:
     """Ever finer rules. A small cohort, whose children have `counts` visits, can afford more."""
+    efforts = _node_ladder(layout, integration, counts)
+    if not layout.memory:
+        return efforts
+    memories = [1, 1, 2, 4] if len(efforts) == 2 else [1, 1, 2, 2, 2, *[4] * (len(efforts) - 5)]
+    efforts += efforts[-1:] * 2 * (len(efforts) == 2)
+    return [effort._replace(memory=memory) for effort, memory in zip(efforts, memories)]
+
+
+def _node_ladder(layout: Layout, integration: str, counts: Any) -> list[Effort]:
     dimensions = layout.n_nonlinear
     if dimensions == 0:
         return [Effort(1)] * 2
@@ -80,6 +92,7 @@ def ladder(layout: Layout, integration: str = "quadrature", counts: Any = None) 
 
     def work(nodes: int) -> int:
         passes = nodes * min(nodes, MOST_LEADING) ** (layout.n_swept - 1) if layout.n_swept else 1
+        passes *= 8 if layout.memory else 1
         return passes * (counts.sum() + nodes ** (dimensions - layout.n_swept) * len(counts))
 
     sizes = {1: [6, 9, 14, 22, 36, 60], 2: [6, 9, 14, 22], 3: [5, 7, 10]}.get(dimensions, [4, 5, 7])

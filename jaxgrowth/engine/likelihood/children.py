@@ -17,26 +17,28 @@ from jaxgrowth.engine.integration.expectation import Nodes, expectation
 from jaxgrowth.engine.integration.rules import STENCIL, Rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.effects import Effects
+from jaxgrowth.engine.likelihood.robust import effects_of
 from jaxgrowth.engine.runtime import kernel, settle
-from jaxgrowth.engine.state_space.gram import Gram, collapse
 
 
-def _pass(effects: Effects, block: Block, u: list[Array]) -> tuple[Gram, Callable]:
-    """The Gram matrix, and what carries a gradient in it and in the effects back to the effects."""
-    gram, pull_back = jax.vjp(lambda e: settle(collapse(e.for_pass(u), block)), effects)
-    return gram, lambda by_gram, direct: jax.tree.map(jnp.add, direct, *pull_back(settle(by_gram)))
+def _pass(effects: Effects, block: Block, u: list[Array]) -> tuple[Any, Callable]:
+    """Its summary, and what carries a gradient in it and in the effects back to the effects."""
+    summary, pull_back = jax.vjp(lambda e: settle(e.summarise(u, block)), effects)
+    return summary, lambda by_summary, direct: jax.tree.map(
+        jnp.add, direct, *pull_back(settle(by_summary))
+    )
 
 
 def _by_quadrature(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> Attempt:
-    effects, to_slots = jax.vjp(partial(Effects.of, layout), slots)
+    effects, to_slots = jax.vjp(partial(effects_of, layout), slots)
     effects, ones = settle(effects), jnp.ones_like(block.length)
 
     def at_pass(swept: list[Array]) -> tuple:
-        gram, pull_back = _pass(effects, block, nodes.effects(swept))
+        summary, pull_back = _pass(effects, block, nodes.effects(swept))
 
         def at_node(z: list[Array]) -> tuple:
             u, point = nodes.effects(z), jnp.array([1.0, *z])
-            parts, back = jax.vjp(lambda g, e: e.log_joint(g, u, block.length), gram, effects)
+            parts, back = jax.vjp(lambda s, e: e.log_joint(s, u, block.length), summary, effects)
             return sum(parts), (back((ones, ones)), jnp.outer(point, point)[..., None] * ones)
 
         value, (gradients, moments) = expectation(nodes, layout.n_nonlinear, at_node, swept)
@@ -50,7 +52,7 @@ def _by_quadrature(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> 
 
 
 def _by_laplace(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> Attempt:
-    effects, to_slots = jax.vjp(partial(Effects.of, layout), slots)
+    effects, to_slots = jax.vjp(partial(effects_of, layout), slots)
     ones, n_shared = jnp.ones_like(block.length), layout.n_nonlinear - layout.n_swept
 
     def over_stencil(dimensions: int, term: Callable) -> tuple[Array, Array]:
@@ -58,11 +60,11 @@ def _by_laplace(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> Att
         return lax.map(lambda index: term(nodes.rule.point(index, dimensions)[0]), indices)
 
     def at_pass(swept: list[Array]) -> tuple[Array, Array]:
-        gram, pull_back = _pass(effects, block, nodes.effects(swept))
+        summary, pull_back = _pass(effects, block, nodes.effects(swept))
 
         def at_node(z: list[Array]) -> tuple[Array, Array]:
             u = nodes.effects(swept + z)
-            parts, back = jax.vjp(lambda g, e: e.log_joint(g, u, block.length), gram, effects)
+            parts, back = jax.vjp(lambda s, e: e.log_joint(s, u, block.length), summary, effects)
 
             def gradient(part: Array) -> Array:
                 return to_slots(pull_back(*back((part[0] * ones, part[1] * ones))))[0]

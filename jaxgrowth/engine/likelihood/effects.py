@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from equinox import Module
 from jax import Array, lax
 
+from jaxgrowth.engine.blocks import Block
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.linear_effects import Loadings, Solution, eliminate, posterior
 from jaxgrowth.engine.runtime import settle
-from jaxgrowth.engine.state_space.gram import Gram, Pass
+from jaxgrowth.engine.state_space.filter import System
+from jaxgrowth.engine.state_space.gram import Pass, collapse, run_filter
 from jaxgrowth.engine.state_space.matrices import total
 
 LOG_2PI = math.log(2 * math.pi)
@@ -39,7 +42,7 @@ class Effects(Module):
     """Given the other effects."""
 
     @classmethod
-    def of(cls, layout: Layout, slots: Array) -> "Effects":
+    def of(cls, layout: Layout, slots: Array) -> Self:
         count, zero, one = layout.n_nonlinear, len(slots), len(slots) + 1
         source = np.full((1 + len(layout.random),) * 2, zero)
         for slot, (i, j) in enumerate(layout.entries, layout.n_parameters):
@@ -91,15 +94,25 @@ class Effects(Module):
             start_sd = jnp.sqrt(self.start_variance - filtered)
         return Loadings(self.factor, total(shifts) if shifts else None, start_sd)
 
-    def log_joint(self, gram: Gram, u: Sequence[Array], count: Array) -> tuple[Array, Array]:
+    def summarise(self, u: Sequence[Array], block: Block) -> Any:
+        """All that the likelihood needs of a pass over the visits: a Gram."""
+        return collapse(self.for_pass(u), block)
+
+    def filtered(self, u: Sequence[Array], block: Block) -> tuple[Any, System, Any]:
+        """The summary, with the pass's System and its state at each child's last visit."""
+        gram, (_, state) = settle(run_filter(given := self.for_pass(u), block))
+        return gram, given.system, state
+
+    def log_joint(self, summary: Any, u: Sequence[Array], count: Array) -> tuple[Array, Array]:
         """`log p(visits, u)` in two parts: its maximum over the linear effects, and the rest."""
         layout, noise = self.layout, self.parameters(u)[self.layout.noise]
         log_noise = 2 * noise if layout.log_noise else jnp.log(noise)
         precision, loadings = settle((1 / self.noise_variance(u), self.loadings(u)))
-        minimum, log_det = eliminate(gram.matrix, precision, loadings)
-        deviance = minimum + gram.log_det + (count + 1 - layout.first_row) * (log_noise + LOG_2PI)
+        minimum, log_det = eliminate(summary.matrix, precision, loadings)
+        deviance = minimum + summary.log_det
+        deviance += (count + 1 - layout.first_row) * (log_noise + LOG_2PI)
         return -(deviance + sum(value**2 + LOG_2PI for value in u)) / 2, -log_det / 2
 
-    def linear_posterior(self, gram: Gram, u: Sequence[Array]) -> Solution:
+    def linear_posterior(self, summary: Any, u: Sequence[Array], block: Block) -> Solution:
         """Of the standard normals that `loadings` multiplies."""
-        return posterior(gram.matrix, 1 / self.noise_variance(u), self.loadings(u).matrix)[0]
+        return posterior(summary.matrix, 1 / self.noise_variance(u), self.loadings(u).matrix)[0]

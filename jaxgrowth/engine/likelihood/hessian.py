@@ -37,7 +37,7 @@ def _requests(marginal: Marginal, at: Evaluation, stiffness: np.ndarray) -> list
     inverse[:, free] = np.linalg.cholesky(information).T / (1e-4 if is_laplace else 1e-5)
     moved = np.repeat(marginal.coefficients(at.vector)[None], len(free), axis=0)
     moved[:, free, 0] += np.linalg.inv(inverse[:, free]).T
-    effort = at.effort if is_laplace else Effort(at.effort.nodes)
+    effort = at.effort if is_laplace else Effort(at.effort.nodes, memory=at.effort.memory)
 
     def finish(base: Integral, marginal: Marginal, part: Part, found: list[Integral]) -> Any:
         scores = [integral.score for integral in found]

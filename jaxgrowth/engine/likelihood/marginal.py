@@ -16,7 +16,7 @@ import numpy as np
 from jaxgrowth.engine.blocks import Packed
 from jaxgrowth.engine.integration.adaptive import Integral
 from jaxgrowth.engine.integration.expectation import prior_placement
-from jaxgrowth.engine.integration.rules import LAPLACE, Effort, make_rule
+from jaxgrowth.engine.integration.rules import LAPLACE, MEMORIES, Effort, make_rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.children import laplace, quadrature
 from jaxgrowth.engine.likelihood.tabulated import Tables, from_tables
@@ -69,6 +69,7 @@ class Marginal:
         shared: Any = None,
     ) -> None:
         self.layout, self.slot_map, self.floor, self.shared = layout, slot_map, floor, shared
+        self.layouts = {memory: layout.remembering(memory) for memory in MEMORIES}
         self.n_columns, self.n_children = covariates.shape
         self.on_host, self.parts = is_host(blocks[0].device), []
         for packed in blocks:
@@ -169,7 +170,7 @@ def _answer(group: Sequence[Request]) -> list[Any]:
             placement = jax.device_put(prior_placement(layout, len(packed.children)), packed.device)
         return packed.block, placement
 
-    (first, *_), layout = group, group[0].marginal.layout
+    (first, *_), layout = group, group[0].marginal.layouts[group[0].effort.memory]
     slots = ([r.matrices[k] @ r.part.covariates for r in group] for k in range(len(first.matrices)))
     if (device := first.marginal.shared) is None:
         device, data = first.part.packed.device, inputs(first)

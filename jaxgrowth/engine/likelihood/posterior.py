@@ -12,42 +12,40 @@ from jaxgrowth.engine.blocks import Block
 from jaxgrowth.engine.integration.expectation import Nodes, expectation, place
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.effects import Effects
-from jaxgrowth.engine.likelihood.linear_effects import Solution
+from jaxgrowth.engine.likelihood.robust import RobustEffects, effects_of
 from jaxgrowth.engine.runtime import kernel, settle
+from jaxgrowth.engine.state_space import outliers
 from jaxgrowth.engine.state_space.filter import System, filter_visits
-from jaxgrowth.engine.state_space.gram import collapse, run_filter
-from jaxgrowth.engine.state_space.transition import State
 
-Measure = Callable[[list[Array], Solution], Any]
-"""From a standard node, and the linear effects' posterior there, to the arrays to be averaged."""
+Measure = Callable[[list[Array], Any], Any]
+"""From a standard node, and the summary of its pass, to the arrays to be averaged."""
 
 
 def posterior_mean(
-    effects: Effects, block: Block, nodes: Nodes, prepare: Callable[[System, State], Measure]
+    effects: Effects, block: Block, nodes: Nodes, prepare: Callable[[System, Any], Measure]
 ) -> Any:
     """Of a Measure. `prepare` makes one for each pass, from its System and its last state."""
     layout = effects.layout
 
     def at_pass(swept: list[Array]) -> tuple:
-        given = effects.for_pass(nodes.effects(swept))
-        gram, (_, state) = settle(run_filter(given, block))
-        measure = prepare(given.system, state)
+        summary, system, state = effects.filtered(nodes.effects(swept), block)
+        measure = prepare(system, state)
 
         def at_node(z: list[Array]) -> tuple:
-            u = nodes.effects(z)
-            value = sum(effects.log_joint(gram, u, block.length))
-            return value, measure(z, settle(effects.linear_posterior(gram, u)))
+            value = sum(effects.log_joint(summary, nodes.effects(z), block.length))
+            return value, measure(z, summary)
 
         return expectation(nodes, layout.n_nonlinear, at_node, swept)
 
     return expectation(nodes, layout.n_swept, at_pass)[1]
 
 
-def _standard_effects(effects: Effects, u: list[Array], linear: Solution) -> tuple[Array, Array]:
+def _standard_effects(effects: Effects, u: list[Array], summary: Any, block: Block) -> tuple:
     """The mean and covariance of the standard normals behind all effects, given `u`.
 
     They are in the order of `layout.random`. The start's entry of `L` includes its floor.
     """
+    linear = settle(effects.linear_posterior(summary, u, block))
     mean, covariance = linear.mean[1:], linear.covariance[1:, 1:]
     if (start_sd := effects.loadings(u).start_sd) is not None:
         # The part of the start that stayed in the filter is learnt about in the same proportion.
@@ -60,10 +58,10 @@ def _standard_effects(effects: Effects, u: list[Array], linear: Solution) -> tup
 @kernel
 def effect_moments(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> tuple[Array, Array]:
     """The posterior mean `[effect, child]` of the standard normals, and their second moments."""
-    effects = settle(Effects.of(layout, slots))
+    effects = settle(effects_of(layout, slots))
 
-    def measure(z: list[Array], linear: Solution) -> tuple[Array, Array]:
-        mean, covariance = settle(_standard_effects(effects, nodes.effects(z), linear))
+    def measure(z: list[Array], summary: Any) -> tuple[Array, Array]:
+        mean, covariance = settle(_standard_effects(effects, nodes.effects(z), summary, block))
         return mean, mean[:, None] * mean + covariance
 
     return posterior_mean(effects, block, nodes, lambda *_: measure)
@@ -78,14 +76,14 @@ def draw_nonlinear(
     Proposals `z` `[proposal, effect, child]` about the placement are taken by Metropolis's rule.
     `log_densities` holds their own, and then the logs of uniform draws.
     """
-    effects, zero = settle(Effects.of(layout, slots)), jnp.zeros_like(block.length)
+    effects, zero = settle(effects_of(layout, slots)), jnp.zeros_like(block.length)
 
     def propose(current: tuple, proposal: tuple) -> tuple[tuple, None]:
         point, (log_density, log_uniform) = proposal
         u = settle(place(placement, list(point)))
-        gram = settle(collapse(effects.for_pass(u), block))
-        weight = sum(effects.log_joint(gram, u, block.length)) - log_density
-        new = (weight, *_standard_effects(effects, u, effects.linear_posterior(gram, u)))
+        summary = settle(effects.summarise(u, block))
+        weight = sum(effects.log_joint(summary, u, block.length)) - log_density
+        new = (weight, *_standard_effects(effects, u, summary, block))
         taken = settle(weight - current[0] > log_uniform)
         return jax.tree.map(lambda a, b: jnp.where(taken, a, b), new, current), None
 
@@ -98,6 +96,21 @@ def draw_nonlinear(
 def one_step(layout: Layout, parameters: Array, start_variance: Array, block: Block) -> Array:
     """`[mean or variance, visit, child]` of each value given the earlier ones and `parameters`."""
     system = replace(System.of(layout, parameters), start_variance=start_variance)
-    found = filter_visits(system, block).prediction
-    moments = jnp.stack([found.mean[:, 0], found.variance])
+    if layout.memory:
+        moments = outliers.one_step(system, block)
+    else:
+        found = filter_visits(system, block).prediction
+        moments = jnp.stack([found.mean[:, 0], found.variance])
     return jnp.pad(moments, [(0, 0), (layout.first_row - 1, 0), (0, 0)], constant_values=jnp.nan)
+
+
+@kernel
+def visit_moments(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> Array:
+    """`outliers.smoothed`, averaged over the nonlinear effects. The model must have outliers."""
+    effects = settle(RobustEffects.of(layout, slots))
+
+    def at_node(z: list[Array]) -> tuple[Array, Array]:
+        loglik, moments = outliers.smoothed(effects.system(u := nodes.effects(z)), block)
+        return effects.log_joint(loglik, u, block.length)[0], moments
+
+    return expectation(nodes, layout.n_nonlinear, at_node)[1]

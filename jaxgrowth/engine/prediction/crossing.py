@@ -14,39 +14,50 @@ from jax.scipy.special import ndtri
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.prediction.future import Normal, Question, average, normal_cdf
 from jaxgrowth.engine.runtime import kernel, settle
-from jaxgrowth.engine.state_space.matrices import Matrix, times
+from jaxgrowth.engine.state_space.matrices import block_diagonal, identity, times
 from jaxgrowth.engine.state_space.transition import Linear, Measurement, State, Transition
 
 
-def _diagonal(upper: Matrix, lower: Matrix) -> Matrix:
-    left, right = [0.0] * len(upper), [0.0] * len(lower)
-    return [*([*row, *right] for row in upper), *([*left, *row] for row in lower)]
+def _stay_above(normal: Normal, room: Array, variance: Array, draw: Array) -> tuple[Array, ...]:
+    """The chance of an error above `-room`, one such error, and the variance of its kind."""
+    (chance, _), *outlier = normal.kinds
+    above = sound = times(chance, settle(normal_cdf(room * lax.rsqrt(variance))))
+    level = draw * sound
+    for share, extra in outlier:
+        above = sound + share * settle(normal_cdf(room * lax.rsqrt(variance + extra)))
+        is_odd = draw * above > sound
+        level = jnp.where(is_odd, (draw * above - sound) / share, draw * above / chance)
+        variance = variance + is_odd * extra
+    return above, settle(-jnp.sqrt(variance) * ndtri(jnp.clip(level, 1e-300, 1 - 1e-16))), variance
 
 
 def _fall(normal: Normal, question: Question, threshold: Array, draws: Array) -> Array:
     """The share of a batch of paths that has fallen below, by row."""
     system, size = normal.system, len(normal.slopes) + 1
-    kept = [[float(i == j) for j in range(size)] for i in range(size)]
     still, nothing = [[0.0] * size] * size, Linear(None, normal.noise)
 
     def turn(carry: tuple, row: tuple) -> tuple:
         (state, standing), (before, visit, slopes, mean, variance, limit, draw) = carry, row
-        own = system.step(before, visit)
-        step = Transition(_diagonal(kept, own.decay), _diagonal(still, own.variance))
+        move = system.step(before, visit)
+        decay = block_diagonal(identity(size), move.decay)
+        step = Transition(decay, block_diagonal(still, move.variance))
         state = settle(state.propagate(step, nothing, normal.noise))
-        measurement = Measurement([*slopes, *system.measure(visit).loading])
+        own = system.measure(visit)
+        measurement = Measurement([*slopes, *own.loading])
         # Two rows may share their state. A little error keeps the second from dividing by zero.
-        error = times(system.error, normal.noise) + 1e-6 * variance
+        error = times(times(system.error, own.error_scale), normal.noise) + 1e-6 * variance
         value = settle(state.observe(measurement, nothing, error))
-        sd = jnp.sqrt(value.variance)
-        above = settle(normal_cdf((mean + value.mean - limit) / sd))
-        surprise = settle(-sd * ndtri(jnp.clip(draw * above, 1e-300, 1 - 1e-16)))
-        state = state.update(value, surprise, 1 / value.variance)
+        above, surprise, spread = _stay_above(
+            normal, mean + value.mean - limit, value.variance, draw
+        )
+        state = state.update(value, surprise, 1 / spread)
         return (state, standing * above), 1 - (standing * above).mean(0)
 
     own = jax.tree.map(lambda entry: entry * normal.noise, normal.state.covariance)
-    covariance = _diagonal(_diagonal(list(map(list, normal.covariance)), [[1.0]]), own)
-    covariance = jax.tree.map(lambda entry: entry + 0 * normal.noise, covariance)
+    covariance = block_diagonal(block_diagonal(list(map(list, normal.covariance)), [[1.0]]), own)
+    # With outliers, what a path has learnt depends on which of its visits were sound.
+    zero = 0 * (draws[0] if system.layout.memory else normal.noise)
+    covariance = jax.tree.map(lambda entry: entry + zero, covariance)
     start = State([jnp.zeros_like(draws[0])] * len(covariance), covariance), jnp.ones_like(draws[0])
     visits = question.ahead[:-1], question.ahead[1:], [*normal.slopes, question.doubt]
     return lax.scan(turn, start, (*visits, normal.mean, normal.variance, threshold, draws))[1]

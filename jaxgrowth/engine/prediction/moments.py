@@ -17,7 +17,7 @@ from jaxgrowth.engine.likelihood.effects import Effects
 from jaxgrowth.engine.likelihood.linear_effects import product, transpose
 from jaxgrowth.engine.prediction.future import carry_forward
 from jaxgrowth.engine.runtime import kernel, settle
-from jaxgrowth.engine.state_space.matrices import apply, dot
+from jaxgrowth.engine.state_space.matrices import apply, dot, times
 from jaxgrowth.engine.state_space.transition import State
 
 RATE_NODES, OTHER_NODES = 32, 9
@@ -65,6 +65,7 @@ def _pairs(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Arr
             both = product(jnp.stack([early.mean, late.mean]), effects.loadings(u).matrix)
             own = jnp.array([[early.variance, shared], [shared, late.variance]])
             second = product(both, transpose(both)) + own * effects.noise_variance(u)
+            second += jnp.eye(2)[..., None] * times(*layout.outliers(effects.parameters(u)))
             found = jnp.stack([*both[:, 0], second[0, 0], second[1, 1], second[0, 1]])
             return 0 * slots[0] - sum(value**2 for value in u) / 2, found
 

@@ -1,7 +1,7 @@
 """The Kalman filter, for children whose nonlinear parameters have been set."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ class Visit(Module):
 
 
 class System(Module):
-    """A block of children's state-space models. The last three fields are variances."""
+    """A block of children's state-space models. `noise` and `error` are variances."""
 
     layout: Layout
     shape: Vector
@@ -41,14 +41,18 @@ class System(Module):
     noise: Any
     error: Any
     start_variance: Any = 0.0
+    outlier_share: Any = 0.0
+    outlier_variance: Any = 0.0
 
     @classmethod
-    def of(cls, layout: Layout, parameters: Any, carried: tuple[int, ...] = ()) -> "System":
+    def of(cls, layout: Layout, parameters: Any, carried: tuple[int, ...] = ()) -> Self:
         """From all of each child's parameters, in the layout's order."""
         child = list(parameters)
         linear = Linear(child[layout.linear.start :], jnp.zeros_like(child[0]), carried)
         variances = layout.noise_variance(child), layout.measurement_sd(child) ** 2
-        return cls(layout, child[: layout.n_shape], linear, *variances)
+        return cls(
+            layout, child[: layout.n_shape], linear, *variances, 0.0, *layout.outliers(child)
+        )
 
     def step(self, before: Array, visit: Array) -> Transition:
         return self.layout.process.step(self.shape, before, visit)

@@ -46,3 +46,12 @@ def sandwich(outer: Matrix, inner: Matrix) -> list[list[Any]]:
     """`outer inner outer'`, for a symmetric `inner`."""
     half = [apply(inner, row) for row in outer]
     return symmetric(len(outer), lambda i, j: dot(half[i], outer[j]))
+
+
+def identity(size: int) -> list[list[Any]]:
+    return [[float(i == j) for j in range(size)] for i in range(size)]
+
+
+def block_diagonal(upper: Matrix, lower: Matrix) -> list[list[Any]]:
+    left, right = [0.0] * len(upper), [0.0] * len(lower)
+    return [*([*row, *right] for row in upper), *([*left, *row] for row in lower)]

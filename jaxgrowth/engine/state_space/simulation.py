@@ -20,13 +20,15 @@ _WIDTH = 1024
 def _first_values(layout: Layout, parameters: Array, entry: Array, visit: Array) -> Array:
     system = System.of(layout, parameters, tuple(range(layout.n_linear + layout.has_start)))
     state = system.propagate(system.at_entry(entry), system.step(entry, visit))
-    first = state.observe(system.measure(visit), system.linear, 0.0)
-    return jnp.vstack([first.variance + 0 * visit[0], first.mean])
+    first = state.observe(measurement := system.measure(visit), system.linear, 0.0)
+    return jnp.vstack(
+        [measurement.error_scale + 0 * visit[0], first.variance + 0 * visit[0], first.mean]
+    )
 
 
 def first_values(layout: Layout, parameters: np.ndarray, visits: Visits, device: str) -> np.ndarray:
-    """Of each child's first true value: the variance, the mean, and its slope in each linear
-    parameter. `parameters` is `[parameter, child]`."""
+    """Of each child's first visit: the error's scale, and the true value's variance, mean and slope
+    in each linear parameter. `parameters` is `[parameter, child]`."""
     visit = np.array([feature[visits.offsets[:-1]] for feature in visits.features])
     entry = np.vstack([np.minimum(visits.entry, visit[0]), visit[1:]])
     return in_lanes(partial(_first_values, layout), [parameters, entry, visit], _WIDTH, device)
@@ -63,15 +65,18 @@ def _paths(layout: Layout, parameters: Array, block: Block) -> Array:
         step = system.step(*settle((features[row - 1], features[row])))
         state = system.filled(system.propagate(State(carry[0], drawn.covariance), step))
         state = settle(_draw(state, normals[row]))
-        return state.mean, carry[1].at[row].set(system.observe(state, features[row]).mean[0])
+        value = system.observe(state, features[row]).mean[0]
+        scale = system.measure(features[row]).error_scale + 0 * value
+        return state.mean, carry[1].at[:, row].set(jnp.stack([value, scale]))
 
-    return lax.fori_loop(jnp.int32(2), block.longest + 1, visit, (point, block.values))[1][1:]
+    start = point, jnp.stack([block.values, 0 * block.values])
+    return lax.fori_loop(jnp.int32(2), block.longest + 1, visit, start)[1][:, 1:]
 
 
 def paths(
     layout: Layout, parameters: np.ndarray, visits: Visits, normals: np.ndarray, device: str
 ) -> np.ndarray:
-    """The true value at every visit, given each child's first, which `visits` holds.
+    """The true value and the error's scale at later visits, given the first, which `visits` holds.
 
     `normals` is `[state, visit]`.
     """

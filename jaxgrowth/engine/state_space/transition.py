@@ -23,10 +23,11 @@ class Transition(Module):
 
 
 class Measurement(Module):
-    """`y = loading . x + columns . linear + N(0, error)`."""
+    """`y = loading . x + columns . linear + N(0, error * error_scale)`."""
 
     loading: Vector = (1.0,)
     columns: Vector = ()
+    error_scale: Any = 1.0
 
 
 class Process(Module):
@@ -98,6 +99,7 @@ class State(Module):
         """What a visit would measure. `error` is the measurement's variance."""
         shared = matrices.apply(self.covariance, measurement.loading)
         mean = total([dot(measurement.loading, self.mean), linear.columns(measurement.columns)])
+        error = times(error, measurement.error_scale)
         return Prediction(mean, total([dot(measurement.loading, shared), error]), shared)
 
     def update(self, prediction: Prediction, innovation: Any, precision: Array) -> "State":

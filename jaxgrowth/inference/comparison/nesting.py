@@ -30,7 +30,7 @@ def _parts(fit: Fit, *, mixed: bool = False) -> _Parts:
     fixed = set(map(key, fit.model.fixed_effects(structure, fit.spec.encodings)))
     own = structure.parameters
     bounded: set = {("sd", effect) for effect in effects}
-    bounded |= {key(p.name) for p in own if p.role == "error" or p.link == "loglog"}
+    bounded |= {key(p.name) for p in own if p.role in ("error", "outlier") or p.link == "loglog"}
     free: set = {frozenset([effects[i], effects[j]]) for i, j in fit.spec.parameters.pairs}
     free |= {key(p.name) for p in own if p.link == "atanh"}
     return _Parts(family, fixed, bounded, free)
@@ -44,7 +44,7 @@ def same_fixed_effects(one: Fit, other: Fit) -> bool:
 
 def _spans(small: Fit, large: Fit) -> bool:
     """Whether an LMM's fixed effects lie within another's, as a line does within a spline."""
-    if not (large.model.has_linear_mean and small.bound and large.bound):
+    if not ("fixed" in large.spec.encodings and small.bound and large.bound):
         return False
     visits = large.bound.cohort.visits
     if not set(small.model.visit_columns()) <= set(large.model.visit_columns()):

@@ -51,7 +51,7 @@ def conclude(objective: Objective, optimum: Optima, ridge: np.ndarray | None) ->
     bound, parameters, chart = problem.bound, problem.parameters, problem.chart
     notes, linear, label_of = list(bound.notes), parameters.linear, parameters.label_of
     boundary: list[str] = []
-    if bound.spec.model.has_linear_mean and not bound.spec.layout.given:
+    if bound.spec.model.allows_reml and not bound.spec.layout.given:
         # The fixed effects are then orthogonal to the rest, and their covariance is (X'V⁻¹X)⁻¹.
         # Given a first value, the later visits' mean depends on the variances too.
         curvature = curvature * np.equal.outer(linear, linear)

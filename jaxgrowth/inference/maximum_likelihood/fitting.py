@@ -32,6 +32,10 @@ NO_ERROR = (
     "These visits cannot tell measurement error from the child's own changes, so it is left out. "
     "If there is any, children revert more slowly than this fit says."
 )
+NO_OUTLIERS = (
+    "With so many random effects the model cannot allow for outliers, so a gross error would "
+    "distort this fit. Look for them with `jaxgrowth check`."
+)
 Task = tuple[Model | Specification, Cohort]
 
 
@@ -50,7 +54,16 @@ def fit(
     Look at `converged` before using the result.
     """
     report("Preparing the data")
-    (result,) = _fit_batch([(model, cohort)], integration, reml, device)
+    return _only(_fit_batch([(model, cohort)], integration, reml, device))
+
+
+def fit_with_normal_errors(model: Model, cohort: Cohort, device: str) -> Fit:
+    """As `fit`, but "auto" leaves outliers out. A search takes its many steps this quicker way."""
+    return _only(_fit_batch([(model, cohort)], "quadrature", False, device, outliers=False))
+
+
+def _only(results: list[Any]) -> Fit:
+    (result,) = results
     if isinstance(result, JaxgrowthError):
         raise result
     return result
@@ -90,14 +103,24 @@ def _guarded(function: Callable, argument: Any) -> Any:
 
 
 def _fit_batch(
-    tasks: Sequence[Task], integration: str, reml: bool, device: str, shared: Any = None
+    tasks: Sequence[Task],
+    integration: str,
+    reml: bool,
+    device: str,
+    shared: Any = None,
+    outliers: bool = True,
 ) -> list[Any]:
     def bound_of(task: Task) -> Bound:
         check_arguments(*task)
         model, cohort = cast(Any, task)
         own = model.model if isinstance(model, Specification) else model
         identifiability.check_options(own, integration, reml)
-        return bind(replace(model, measurement_error=True) if _is_open(model) else model, cohort)
+        if not _is_open(model):
+            return bind(model, cohort)
+        bound = bind(model.with_errors(outliers and not reml), cohort)
+        if identifiability.has_too_many_for_outliers(bound.spec.layout):
+            return _with_model(bound, bound.spec.model.with_errors(False), NO_OUTLIERS)
+        return bound
 
     def problem_of(bound: Bound) -> Problem:
         identifiability.check_design(bound)
@@ -128,8 +151,11 @@ def _is_open(model: Any) -> bool:
 
 
 def _without_error(bound: Bound) -> Bound:
-    spec = replace(bound.spec, model=replace(bound.spec.model, measurement_error=False))
-    return bound._replace(spec=spec, notes=(*bound.notes, NO_ERROR))
+    return _with_model(bound, replace(bound.spec.model, measurement_error=False), NO_ERROR)
+
+
+def _with_model(bound: Bound, model: Model, note: str) -> Bound:
+    return bound._replace(spec=replace(bound.spec, model=model), notes=(*bound.notes, note))
 
 
 def _maximise(problems: Sequence[Problem], integration: str, reml: bool) -> list[Any]:

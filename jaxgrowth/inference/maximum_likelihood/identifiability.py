@@ -3,6 +3,8 @@
 import numpy as np
 
 from jaxgrowth.data.cohort import changes_within
+from jaxgrowth.engine.layout import Layout
+from jaxgrowth.engine.state_space.joined import MOST_JOINED
 from jaxgrowth.errors import DataError, ModelError, listing, require_choice
 from jaxgrowth.inference.optimise.batches import is_definite
 from jaxgrowth.inference.optimise.objective import Detail
@@ -33,13 +35,17 @@ def _refuse(labels: list[str], involved: np.ndarray, cause: str) -> None:
 
 def check_options(model: Model, integration: str, reml: bool = False) -> None:
     require_choice("integration", integration, ["quadrature", "laplace"])
-    if reml and not model.has_linear_mean:
-        raise ModelError("REML is for an LMM. An SDE's mean is not linear in its parameters.")
+    if reml and not model.allows_reml:
+        raise ModelError("REML is for an LMM with normal errors, and not for an SDE or outliers.")
     if integration == "quadrature" and not model.has_exact_likelihood:
         raise ModelError(
             "A normal effect on sigma2 can make it negative, so there is no exact likelihood and "
             "no posterior. Fit with integration='laplace', or use the default noise='log_sigma'."
         )
+
+
+def has_too_many_for_outliers(layout: Layout) -> bool:
+    return bool(layout.memory) and len(layout.random_linear) - layout.has_start > MOST_JOINED
 
 
 def check_design(bound: Bound) -> None:
@@ -50,6 +56,11 @@ def check_design(bound: Bound) -> None:
         raise ModelError(
             f"A model may have {MAX_PARAMETERS:,} parameters and {MAX_NONLINEAR_EFFECTS} nonlinear "
             f"random effects. This has {spec.parameters.size:,} and {layout.n_nonlinear}."
+        )
+    if has_too_many_for_outliers(layout):
+        raise ModelError(
+            f"A model with outliers may have {MOST_JOINED} random effects on its mean. Use fewer, "
+            "or normal errors."
         )
     if np.ptp(cohort.values) == 0:
         raise DataError(f"The outcome {cohort.outcome} is {cohort.values[0]:g} at every visit.")
@@ -109,7 +120,9 @@ def _check_mean(bound: Bound) -> None:
 def check_variances(problem: Problem, first_point: Detail) -> None:
     """Too few distinct ages leave the variance parameters' scores exactly dependent."""
     parameters, cohort = problem.parameters, problem.bound.cohort
-    chosen = ~parameters.linear & (parameters.slot_map.column == 0)
+    if problem.bound.spec.model.keeps_every_part:
+        return
+    chosen = ~parameters.linear & ~parameters.anchored & (parameters.slot_map.column == 0)
     first = cohort.ages[cohort.first]
     if np.median(first) > first.min() or problem.marginal.layout.given:
         chosen &= ~parameters.with_role("start")  # which may be barely identified, and does no harm

@@ -16,10 +16,11 @@ from jaxgrowth.models.specification import Bound, Population, bind, check_argume
 
 
 def resolve(model: Model, params: Mapping[str, float]) -> Model:
-    """Settle `measurement_error="auto"` by whether `params` has a measurement SD."""
-    if model.measurement_error == "auto":
-        return replace(model, measurement_error="measurement_sd" in params)
-    return model
+    """Settle `measurement_error="auto"` by which of its parameters `params` has."""
+    if model.measurement_error != "auto":
+        return model
+    is_robust = "outlier_share" in params or "outlier_sd" in params
+    return replace(model, measurement_error="robust" if is_robust else "measurement_sd" in params)
 
 
 def loglik(

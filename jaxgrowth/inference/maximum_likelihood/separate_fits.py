@@ -35,7 +35,7 @@ def fit_each(model: Model, cohort: Cohort, *, device: str = "auto") -> pd.DataFr
     visit and has no measurement error, since one child can identify neither.
     """
     check_arguments(model, cohort)
-    if model.measurement_error is True:
+    if model.error_parameters:
         raise ModelError(
             "One child's visits cannot tell measurement error from diffusion. Leave "
             "measurement_error out, or use `fit` on the whole cohort."

@@ -33,12 +33,27 @@ class Penalty(NamedTuple):
     """In the vector's last element, beyond `Anchors.precision`."""
 
 
+def declared_precision(problem: Problem) -> np.ndarray:
+    """Of the anchors that parameters declare. Each measures a mean square over the children."""
+    parameters, covariates = problem.parameters, problem.bound.covariates
+    structure, precision = parameters.structure, np.zeros((parameters.size,) * 2)
+    names = np.array(structure.names)[parameters.owner]
+    for parameter in (p for p in structure.parameters if p.anchor):
+        is_near = (names == parameter.near) & bool(parameter.near)
+        terms = np.flatnonzero(
+            sign := ((names == parameter.name) - 1 * is_near) * parameters.is_term
+        )
+        design = covariates[parameters.slot_map.column[terms]] * sign[terms, None]
+        precision[np.ix_(terms, terms)] += design @ design.T / design.shape[1] / parameter.anchor**2
+    return precision
+
+
 class Anchors(NamedTuple):
     x: np.ndarray
     weight: np.ndarray
     vector: np.ndarray
     precision: np.ndarray
-    """Of the vector: it measures the mean square of the children's starts, and the start's SD."""
+    """Of the vector: for the children's starts, the start's SD, and the parameters' own."""
     start_scale: np.ndarray
 
     @classmethod
@@ -52,6 +67,7 @@ class Anchors(NamedTuple):
         design = problem.bound.covariates[parameters.slot_map.column[terms]]
         precision[np.ix_(terms, terms)] = design @ design.T / design.shape[1]
         precision /= (START_ANCHOR * scale) ** 2
+        precision += declared_precision(problem)
         return cls(chart.coordinates(centre), weight, centre, precision, np.array(scale))
 
     def leeway(self, chart: Chart, x: np.ndarray) -> np.ndarray:

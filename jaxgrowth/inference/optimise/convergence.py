@@ -18,6 +18,7 @@ MAX_HESSIANS = 12
 ROUGH_GAIN = 0.5
 STEADY_GAIN = 0.01
 FINAL_GAIN = 4e-4
+MEMORY_SLACK = 25  # the least factor by which a longer memory cuts the error
 NOT_FINITE = "the likelihood is not finite beside the optimum"
 NOT_ZERO = "the gradient is not yet zero"
 
@@ -148,7 +149,10 @@ def _check(objective: Objective, points: Points) -> tuple[Points, Any, np.ndarra
     found, top = points.copy(), objective.top[points.problem]
     tolerance = np.maximum(0.01, 3e-5 * objective.n_children[points.problem])
     (gain, change), lost = np.zeros((2, len(top))), np.zeros(len(top), bool)
-    finer = np.flatnonzero(points.rung < top)
+    finer, memory = (
+        np.flatnonzero(points.rung < top),
+        np.array([x.memory for x in objective.ladder]),
+    )
 
     def attempt(_: int, cases: np.ndarray) -> np.ndarray:
         here = found[who := finer[cases]]
@@ -160,7 +164,10 @@ def _check(objective: Objective, points: Points) -> tuple[Points, Any, np.ndarra
             change[who] = np.abs(trial.value - here.value - promised / 2)
             # The gain that was had, since along a flat valley noise in the gradient promises more.
             gain[who] = 2 * (climbed.value - trial.value)
-        steady = (gain[who] < STEADY_GAIN) & (change[who] < tolerance[who])
+        slack = np.where(memory[trial.rung] > memory[here.rung], MEMORY_SLACK, 1)
+        change[who] /= slack
+        most = np.clip(2e-4 * objective.n_children[here.problem], STEADY_GAIN, slack * STEADY_GAIN)
+        steady = (gain[who] < most) & (change[who] < tolerance[who])
         return steady | lost[who] | (trial.rung == top[who])
 
     refine(range(len(objective.ladder)), len(finer), attempt)

@@ -54,6 +54,7 @@ class Objective(Surface):
     def begin(self, vectors: Any, rung: int = 0) -> Points:
         """A point for each problem, whose nodes have to find each child's posterior from afar."""
         points = Points.unevaluated(self._own[0].coordinates(np.array(vectors)))
+        rung = max(rung, self.ladder[0] == self.ladder[1])
         return self.at(points.replace(rung=points.rung + rung), points.x)
 
     @np.errstate(all="ignore")

@@ -27,7 +27,7 @@ def run_pilot(problem: Problem, integration: str) -> Pilot:
     own = make_marginal(few, marginal.floor, "cpu", problem.guess.mean[marginal.layout.linear])
     sample = Objective([replace(problem, bound=few, marginal=own)], integration)
     point = approach(sample, sample.begin([origin]))
-    if not (point := sample.at(point.replace(rung=point.rung + 1), point.x)).finite[0]:
+    if not (point := sample.at(point.replace(rung=np.ones_like(point.rung)), point.x)).finite[0]:
         return Pilot(origin)
     (correction,) = sample.curvature(point) - sample.rough_curvature(point)
     vector, roots = problem.chart.vector(point.x[0]), problem.parameters.roots

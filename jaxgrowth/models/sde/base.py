@@ -13,15 +13,17 @@ from jax import Array
 from numpy.polynomial import polynomial
 
 from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.state_space.transition import Process
 from jaxgrowth.errors import ModelError, listing, require_choice, unknown
 from jaxgrowth.models.base import Encoded, Encodings, Model
 from jaxgrowth.models.first_visit import is_of_start
 from jaxgrowth.models.formulas import encode, variables
-from jaxgrowth.models.parameters import MEASUREMENT_SD, START, Parameter, Structure
+from jaxgrowth.models.parameters import LINKS, START, Parameter, Structure
 from jaxgrowth.models.sde.slices import Diffusion, Slice, Slicer, slice_moments
-from jaxgrowth.models.starting_values import Guess, Typical, rough_moments, typical_error
+from jaxgrowth.models.starting_values import Guess, Typical, rough_moments, typical_errors
 
-_INPUTS = "~inputs"  # a key that no covariate formula can be
+INPUTS = "~inputs"  # a key that no covariate formula can be
+_TAKEN = {"start", "measurement_sd", "outlier_share", "outlier_sd", "input", ""}
 _FREE_START = (
     "Groups may differ at the start, which widens their effects' intervals. If they began alike, "
     "as randomised arms do, add covariates={'start': '1'} (--covariates start=1)."
@@ -75,7 +77,7 @@ class SDE(Model):
         if not isinstance(self.covariates, Mapping):
             raise ModelError("covariates maps parameters to formulas, as in {'a2': 'site'}.")
         self.own = self.declared or tuple(self.declare())
-        if taken := {"start", "measurement_sd", "input", ""} & {p.name for p in self.own}:
+        if taken := _TAKEN & {p.name for p in self.own}:
             raise ModelError(f"The name {taken.pop()!r} is taken. Choose another.")
         if self.noise != "log_sigma" and self.usual_noise not in self.own:
             raise ModelError(f"{type(self).__name__} declares its noise. Leave `noise` out.")
@@ -84,7 +86,7 @@ class SDE(Model):
         self.covariates = {
             k: v if isinstance(v, str) else " + ".join(v) for k, v in self.covariates.items()
         }
-        self._require_known(self._parameters(()), inputs_to_come=bool(self.inputs))
+        self._require_known(self._parameters({}), inputs_to_come=bool(self.inputs))
         if "t" in self.child_columns():
             raise ModelError("Time cannot be a covariate. Raise the degree, or put it in `inputs`.")
         self.visit_columns()
@@ -169,7 +171,9 @@ class SDE(Model):
         with jax.enable_x64(True):
             noise = [(params[p.name], p.link == "log") for p in self.own if p.role == "noise"]
             value, is_log = noise[0] if noise else (0.0, True)
-            given = [t0, t1, x0, value, *map(params.get, self.named("rate", "shape", "linear"))]
+            linked = {p.name: LINKS[p.link if p.natural else "identity"].unbound for p in self.own}
+            names = self.named("rate", "shape", "linear")
+            given = [t0, t1, x0, value, *(linked[name](params[name], jnp) for name in names)]
             given = [x if isinstance(x, Array) else np.asarray(x) for x in given]
             moments = slice_moments(self.process, is_log, *(jnp.asarray(x, float) for x in given))
         traced = isinstance(moments[0], jax.core.Tracer)
@@ -202,35 +206,25 @@ class SDE(Model):
         features = [cohort.days / self.time_scale]
         if self.inputs:
             frame = self.visit_frame(cohort)
-            encodings[_INPUTS], matrix = encode(self.inputs, frame, known.get(_INPUTS))
-            features += [x for x, c in zip(matrix, encodings[_INPUTS].columns) if c != "Intercept"]
+            encodings[INPUTS], matrix = encode(self.inputs, frame, known.get(INPUTS))
+            features += [x for x, c in zip(matrix, encodings[INPUTS].columns) if c != "Intercept"]
         return Encoded(encodings, np.concatenate(covariates), features)
 
     def structure(self, encodings: Encodings) -> Structure:
-        columns = encodings[_INPUTS].columns if self.inputs else ()
-        shown = self._parameters([f"input:{name}" for name in columns if name != "Intercept"])
-        self._require_known(shown)
+        self._require_known(shown := self._parameters(encodings))
         fixed_noise = [Parameter("", "noise", "log")] * (not self.named("noise"))
         parameters = sorted([*shown, *fixed_noise], key=lambda parameter: parameter.rank)
         position = {parameter.name: k for k, parameter in enumerate(parameters)}
 
-        formulas, place, width = self.formulas(), {}, 1
-        for formula in dict.fromkeys(formulas.values()):
-            extra = encodings[formula].columns[1:]
-            place[formula], width = list(enumerate(extra, width)), width + len(extra)
-        terms = []
-        for name in (parameter.name for parameter in shown):
-            covariates = place[formulas[name]] if name in formulas else []
-            terms.append((name, position[name], 0))
-            terms += [(f"{name}:{label}", position[name], column) for column, label in covariates]
+        terms = [(label, position[name], k) for label, name, k in self._terms(shown, encodings)]
         rule, random = self.first_visit_rule, [*(self.random or ()), "start"]
         return Structure.of(
-            self.process,
+            self._process(encodings),
             parameters,
             terms,
             [position[parameter.name] for parameter in shown if parameter.name in random],
             correlated=self.correlated,
-            first_visit="start" if rule.whole else "constant",
+            first_visit=self._entry,
             given=rule.whole and rule.conditioned,
         )
 
@@ -238,7 +232,7 @@ class SDE(Model):
         t, spread = features[0], float(np.std(cohort.values))
         moments = rough_moments(cohort, polynomial.polyvander(t, self.trend_degree).T)
         rate = -np.log(moments.correlation) / np.median(np.delete(np.diff(t), cohort.last[:-1]))
-        typical = {"measurement_sd": typical_error(cohort)}
+        typical = typical_errors(cohort, moments)
         for p in self.own:
             if p.role == "rate":
                 value = p.standing_for(rate)
@@ -284,17 +278,45 @@ class SDE(Model):
         covariates = "".join(f"; {name} ~ {formula}" for name, formula in self.covariates.items())
         inputs = f"; inputs ~ {self.inputs}" if self.inputs else ""
         start = f", from a random start at {entry_day:.4g} days" * structure.layout.has_start
-        error = "with" if self.measurement_error else "without"
+        errors = (
+            f"with {self.errors_in_words}" if self.error_parameters else "without measurement error"
+        )
         return [
             f"{effects[0].upper()}{effects[1:]}{covariates}{inputs}.",
-            f"The first visit is {self.first_visit_rule.words}{start}; {error} measurement error.",
+            f"The first visit is {self.first_visit_rule.words}{start}; {errors}.",
         ]
 
-    def _parameters(self, inputs: Sequence[str]) -> list[Parameter]:
+    def _process(self, encodings: Encodings) -> Process:
+        return self.process
+
+    @property
+    def _entry(self) -> str:
+        """The Layout's `first_visit`."""
+        return "start" if self.first_visit_rule.whole else "constant"
+
+    def _parameters(self, encodings: Encodings) -> list[Parameter]:
         """All of a child's, in the order that they are shown."""
-        added = [START] * self.first_visit_rule.whole
-        added += [MEASUREMENT_SD] * (self.measurement_error is True)
-        return [*self.own, *(Parameter(name, "linear") for name in inputs), *added]
+        columns = encodings[INPUTS].columns if INPUTS in encodings else ()
+        inputs = [Parameter(f"input:{name}", "linear") for name in columns if name != "Intercept"]
+        return [*self.own, *inputs, *[START] * (self._entry == "start"), *self.error_parameters]
+
+    def _covariates(self, encodings: Encodings) -> dict[str, list[tuple[int, str]]]:
+        """By parameter, the position and label of each of its covariates."""
+        formulas, place, width = self.formulas(), {}, 1
+        for formula in dict.fromkeys(formulas.values()):
+            extra = encodings[formula].columns[1:]
+            place[formula], width = list(enumerate(extra, width)), width + len(extra)
+        return {name: place[formula] for name, formula in formulas.items()}
+
+    def _terms(
+        self, shown: Sequence[Parameter], encodings: Encodings
+    ) -> list[tuple[str, str, int]]:
+        """Each coefficient's label, the name of its parameter, and its covariate's position."""
+        covariates, terms = self._covariates(encodings), []
+        for name in (parameter.name for parameter in shown):
+            terms.append((name, name, 0))
+            terms += [(f"{name}:{label}", name, k) for k, label in covariates.get(name, [])]
+        return terms
 
     def _require_known(self, parameters: list[Parameter], inputs_to_come: bool = False) -> None:
         names = [parameter.name for parameter in parameters]

@@ -1,0 +1,205 @@
+"""The filter for visits of which a few have a further, gross error.
+
+The exact likelihood sums over every set of outliers. This keeps one normal distribution for each
+*hypothesis* about the last `layout.memory` visits, and merges those that differ only in an older
+visit by their moments. Each further visit of memory cuts the error about fiftyfold.
+
+Hypotheses travel as one array `[entry, hypothesis, child]`, whose entries are the weight, the
+state's mean and the lower half of its covariance. Odd hypotheses take the last visit for an outlier.
+"""
+
+import math
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgrowth.engine.blocks import Block
+from jaxgrowth.engine.runtime import settle
+from jaxgrowth.engine.state_space.filter import System
+from jaxgrowth.engine.state_space.matrices import symmetric, total
+from jaxgrowth.engine.state_space.transition import Prediction, State
+
+LEAST_WEIGHT = 1e-100  # so that hypotheses which are all but ruled out can still be merged
+
+
+def _entries(weight: Any, state: State) -> list[Any]:
+    lower = (entry for i, row in enumerate(state.covariance) for entry in row[: i + 1])
+    return [weight, *state.mean, *lower]
+
+
+def unpacked(entries: Any) -> tuple[Any, State]:
+    """The weights and the states."""
+    size = (math.isqrt(8 * len(entries) + 1) - 3) // 2
+    lower = symmetric(size, lambda i, j: entries[1 + size + i * (i + 1) // 2 + j])
+    return entries[0], State([entries[1 + i] for i in range(size)], lower)
+
+
+def _packed(weight: Array, state: State) -> Array:
+    return jnp.stack([jnp.broadcast_to(entry, weight.shape) for entry in _entries(weight, state)])
+
+
+def _chances(system: System) -> Array:
+    return jnp.stack([1 - system.outlier_share, system.outlier_share])
+
+
+def _begin(system: System, block: Block) -> Array:
+    state, pairs = system.before(block), 2 ** (system.layout.memory - 1)
+    weight = jnp.tile(_chances(system), (pairs, 1)) / pairs
+    if system.layout.first_visit == "constant":  # the state is known only from the first value
+        covariance, odd = list(map(list, state.covariance)), jnp.arange(2 * pairs)[:, None] % 2
+        covariance[-1][-1] += odd * system.outlier_variance
+        state = State(state.mean, covariance)
+    return _packed(weight, state)
+
+
+def _merged(weight: Array, state: State) -> tuple[Array, State]:
+    """Over the oldest visit remembered. Arrays go from `[hypothesis, 2, child]` to one of each."""
+    whole = (jnp.broadcast_to(entry, weight.shape) for entry in _entries(weight, state))
+    halves = zip(*(entry.reshape(2, -1, weight.shape[-1]) for entry in whole))
+    (first, one), (second, other) = map(unpacked, halves)
+    share = settle(second / (first + second))
+    apart = settle([b - a for a, b in zip(one.mean, other.mean)])
+
+    def covariance(i: int, j: int) -> Array:
+        between = (1 - share) * apart[i] * apart[j]
+        return one.covariance[i][j] + share * (
+            other.covariance[i][j] - one.covariance[i][j] + between
+        )
+
+    mean = [a + share * gap for a, gap in zip(one.mean, apart)]
+    return first + second, State(mean, symmetric(len(mean), covariance))
+
+
+def _turn(system: System, now: Array, block: Block, row: Array) -> tuple[Array, tuple]:
+    """The hypotheses after a visit. Also its log density, and its mean and variance beforehand.
+
+    A row with no value, or beyond a child's visits, is stepped through.
+    """
+    (weight, state), value = unpacked(now), block.values[row]
+    before, visit = settle((block.features[row - 1], block.features[row]))
+    seen = (row <= block.length) & ~jnp.isnan(value)
+    state = system.propagate(state, settle(system.step(before, visit)))
+    state = unpacked(settle(_entries(weight, state)))[1]
+    expected = system.observe(state, visit)
+    miss = jnp.where(seen, value - expected.mean, 0) + 0 * weight
+
+    # From here each hypothesis is two: that this visit is sound, and that it is an outlier.
+    def split(tree: Any) -> Any:
+        return jax.tree.map(lambda x: x[..., None, :] if jnp.ndim(x) else x, tree)
+
+    extra = jnp.stack([jnp.zeros_like(value), system.outlier_variance])
+    sharpness = settle(lax.rsqrt(jnp.where(seen, split(expected.variance) + extra, 1)))
+    surprise = (split(settle(miss)) * sharpness) ** 2 / 2
+    least = settle(lax.stop_gradient(reduce(jnp.minimum, surprise[:, 1])))
+    density = sharpness * settle(jnp.exp(least - surprise))
+    updated = split(state).update(split(expected), split(miss), seen * sharpness**2)
+    new, state = _merged(split(weight) * _chances(system) * density + LEAST_WEIGHT, updated)
+    mass = settle(total(new))
+    log_density = jnp.log(mass) - least - seen * math.log(2 * math.pi) / 2
+    mean = total(weight * expected.mean)
+    variance = total(weight * (expected.variance + (expected.mean - mean) ** 2))
+    return _packed(new / mass, state), (log_density, mean, variance)
+
+
+def _forward(system: System, start: Array, block: Block) -> tuple[Array, tuple]:
+    def turn(row: Array, carry: tuple) -> tuple:
+        after, (log_density, *_) = _turn(system, carry[1], block, row)
+        return carry[0] + log_density, after, carry[2].at[row].set(carry[1])
+
+    empty = system.linear.zero, start, jnp.zeros((len(block.values), *start.shape))
+    loglik, _, path = lax.fori_loop(
+        jnp.int32(system.layout.first_row), block.longest + 1, turn, empty
+    )
+    return loglik, (system, path, block)
+
+
+def _backward(saved: tuple, by_loglik: Array) -> tuple[System, Array, None]:
+    """JAX cannot reverse a loop of unknown length, so each turn is taken again from the `path`."""
+    system, path, block = saved
+
+    def turn(back: Array, carry: tuple) -> tuple:
+        def again(system: System, now: Array) -> tuple[Array, Array]:
+            after, (log_density, *_) = _turn(system, now, block, block.longest - back)
+            return after, log_density
+
+        pull_back = jax.vjp(again, system, settle(path[block.longest - back]))[1]
+        by_system, by_now = pull_back((carry[1], by_loglik))
+        return jax.tree.map(jnp.add, carry[0], by_system), by_now
+
+    count, zeros = block.longest + 1 - system.layout.first_row, (system, path[0])
+    return *lax.fori_loop(jnp.int32(0), count, turn, jax.tree.map(jnp.zeros_like, zeros)), None
+
+
+@jax.custom_vjp
+def _summed(system: System, start: Array, block: Block) -> Array:
+    return _forward(system, start, block)[0]
+
+
+_summed.defvjp(_forward, _backward)
+
+
+def log_likelihood(system: System, block: Block) -> Array:
+    return _summed(settle(system), _begin(system, block), block)
+
+
+def after_visits(system: System, block: Block) -> tuple[Array, Array]:
+    """The log-likelihood, and the hypotheses at each child's last visit."""
+
+    def turn(row: Array, carry: tuple) -> tuple:
+        after, (log_density, *_) = _turn(system, carry[1], block, row)
+        return carry[0] + log_density, jnp.where(row <= block.length, after, carry[1])
+
+    rows = jnp.int32(system.layout.first_row), block.longest + 1
+    return lax.fori_loop(*rows, turn, (system.linear.zero, _begin(system, block)))
+
+
+def one_step(system: System, block: Block) -> Array:
+    """`[mean or variance, row, child]` of a sound visit, given the earlier ones."""
+    rows = jnp.arange(system.layout.first_row, len(block.values))
+    turn = partial(_turn, system)
+    found = lax.scan(lambda now, row: turn(now, block, row), _begin(system, block), rows)[1]
+    return jnp.stack(found[1:])
+
+
+def _tilted(system: System, now: Array, visit: Array, centre: Array, tilt: Array) -> Array:
+    """The hypotheses times `1 + tilt . (outlier, x, x²)`, for x the true value less `centre`."""
+    (weight, state), odd = unpacked(now), jnp.arange(now.shape[1])[:, None] % 2
+    true: Prediction = state.observe(system.measure(visit), system.linear, 0.0)
+    x, shared = true.mean - centre, true.covariance
+    weight *= 1 + tilt[0] * odd + tilt[1] * x + tilt[2] * (x**2 + true.variance)
+    mean = [entry + c * (tilt[1] + 2 * tilt[2] * x) for entry, c in zip(state.mean, shared)]
+
+    def covariance(i: int, j: int) -> Array:
+        return state.covariance[i][j] + 2 * tilt[2] * shared[i] * shared[j]
+
+    return _packed(weight, State(mean, symmetric(len(mean), covariance)))
+
+
+def smoothed(system: System, block: Block) -> tuple[Array, Array]:
+    """The log-likelihood, and three expectations `[3, row, child]` given all of a child's visits:
+    of being an outlier, and of the true value and its square. Values may be missing.
+
+    Each is the log-likelihood's derivative in a tilt toward it, so one pass back gives them all.
+    """
+    first, centre = system.layout.first_row, jnp.nan_to_num(jnp.nanmean(block.values, 0))
+
+    def loglik(tilts: Array) -> tuple[Array, Array]:
+        def turn(now: Array, inputs: tuple) -> tuple[Array, Array]:
+            row, tilt = inputs
+            after, (log_density, *_) = _turn(system, now, block, row)
+            return _tilted(system, after, block.features[row], centre, tilt), log_density
+
+        # Rows beyond every child's visits may hold anything, so the last is taken again.
+        rows = jnp.minimum(jnp.arange(first, len(tilts)), block.longest + 1)
+        start = _tilted(system, _begin(system, block), block.features[1], centre, tilts[first - 1])
+        last, terms = lax.scan(jax.checkpoint(turn), start, (rows, tilts[first:]))
+        each = terms.sum(0) + jnp.log(last[0].sum(0))
+        return each.sum(), each
+
+    nothing = jnp.zeros((len(block.values), 3, len(centre)))
+    slopes, each = jax.grad(loglik, has_aux=True)(nothing)
+    outlier, x, square = slopes[1:].swapaxes(0, 1)
+    return each, jnp.stack([outlier, centre + x, square + centre * (centre + 2 * x)])
