@@ -32,9 +32,9 @@ def fit(
     integration: Annotated[str, _option("quadrature (exact) | laplace.", "Method")] = "quadrature",
     reml: Annotated[bool, _option("Restricted maximum likelihood, for an LMM.", "Method")] = False,
     compare: Annotated[
-        list[str] | None, _option("Also the best sde, ou or lmm, or a saved fit.", "Method")
+        list[str] | None, _option("Also the best growth, sde, ou or lmm, or a saved fit.", "Method")
     ] = None,
-    search: Annotated[bool, _option("Search SDEs and LMMs, up to --degree.", "Method")] = False,
+    search: Annotated[bool, _option("Search among the families of model.", "Method")] = False,
     criterion: Annotated[str, _option("What --search ranks by: aic | bic.", "Method")] = "bic",
     bayes: Annotated[bool, _option("Sample the posterior too.", "Method")] = False,
     draws: Annotated[int, _option("For --bayes, in each chain.", "Method")] = 1000,
@@ -50,9 +50,10 @@ def fit(
     audit: Annotated[Path | None, _option("Write every row left out or merged.", "Output")] = None,
     json: JsonFlag = False,
 ) -> None:
-    """Fit a model by maximum likelihood. With no model options, a mixed polynomial SDE."""
+    """Fit a model by maximum likelihood. With no model options, GrowthSDE."""
     import jaxgrowth as jg
     from jaxgrowth.data.files.writing import check_table_output
+    from jaxgrowth.inference.results.visits import errors_in_words
     from jaxgrowth.storage.results import fit_summary, posterior_summary
 
     inputs = [*source.paths, *map(Path, compare or [])]
@@ -88,11 +89,20 @@ def fit(
         )
         record["posterior"] = posterior_summary(posterior)
 
+    with progress.spinner():
+        errors = result.likely_errors() if result.converged and result.spec.layout.memory else None
     if json:
-        show_json(fit_summary(result) | record)
+        show_json(fit_summary(result) | record | {"likely_errors": errors})
     else:
         ranking = _ranking(record["comparison"]) if compare else None
-        parts = [found if search else None, result, ranking, posterior and posterior.describe()]
+        listed = None if errors is None else errors_in_words(errors, result.n_visits)
+        parts = [
+            found if search else None,
+            result,
+            listed,
+            ranking,
+            posterior and posterior.describe(),
+        ]
         show("\n\n".join(str(part) for part in parts if part is not None))
     with progress.spinner():
         if save:

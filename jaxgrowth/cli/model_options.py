@@ -1,6 +1,7 @@
 """The options that describe a model, which several commands share."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import wraps
@@ -19,7 +20,9 @@ DeviceOption = Annotated[str, typer.Option(help="Where to compute: auto | cpu | 
 
 _SEARCH_OPTIONS = {"covariates", "families", "max_degree", "first_visit", "time_scale"}
 _SEARCH_OPTIONS |= {"measurement_error"}
-_SWITCH: dict[str, bool | str] = {"auto": "auto", "true": True, "yes": True}
+_POLYNOMIAL_OPTIONS = {"degree", "diffusion_degree", "noise"}
+_POLYNOMIAL = re.compile(r"[ag]\d+|log_sigma|sigma2|start")
+_SWITCH: dict[str, bool | str] = {"auto": "auto", "robust": "robust", "true": True, "yes": True}
 _SWITCH |= {"false": False, "no": False}
 
 
@@ -28,15 +31,18 @@ def _option(kind: Any, text: str, *flags: str) -> Any:
 
 
 _OPTIONS = {
-    "model": _option(str, "sde (polynomial drift; the default) | ou | lmm."),
-    "degree": _option(int, "Of the polynomial in age. The default is 3, or what the ages allow."),
+    "model": _option(str, "growth (the default) | sde (the paper's polynomial drift) | ou | lmm."),
+    "mean": _option(str, "GrowthSDE's formula in t and the columns. The default is a spline."),
+    "degree": _option(int, "Of a polynomial in age. The default is 3, or what the ages allow."),
     "covariates": _option(
         list[str],
-        "PARAMETER=FORMULA, as in a1=site. A formula alone acts on the level. Repeatable.",
+        "PARAMETER=FORMULA, as in rate=site. A formula alone acts on the mean. Repeatable.",
     ),
-    "random": _option(list[str], "Parameters, as in a1,a2. For an LMM a formula, as in '1 + t'."),
+    "random": _option(
+        list[str], "Parameters, as in level,rate. For an LMM a formula, as in '1 + t'."
+    ),
     "correlated": _option(bool, "Of the random effects.", "--correlated/--independent"),
-    "measurement_error": _option(str, "auto (wherever the visits identify it) | true | false."),
+    "measurement_error": _option(str, "auto | robust (with outliers) | true (normal) | false."),
     "first_visit": _option(str, "auto | model | given | condition; for an LMM also drop."),
     "inputs": _option(str, "A formula of time-varying terms added to the drift."),
     "noise": _option(str, "log_sigma | sigma2."),
@@ -58,7 +64,7 @@ class ModelChoice:
         from jaxgrowth.models.lmm import polynomial_formula
 
         options = dict(self.options)
-        kind = options.pop("model", "lmm" if "fixed" in options else "sde").lower()
+        kind = options.pop("model", self._implied_kind()).lower()
         require_choice("model", kind, KINDS)
         if kind == "lmm":
             if "fixed" not in options:
@@ -68,13 +74,26 @@ class ModelChoice:
             random = " + ".join(options.get("random", ["1 + t"]))
             options["random"] = None if random.lower() == "none" else random
         else:
-            options = _sde_options(options, level="beta" if kind == "ou" else "a2")
+            options = _sde_options(
+                options, level={"growth": "mean", "ou": "beta", "sde": "a2"}[kind]
+            )
             if kind == "sde":
                 options.setdefault("degree", default_degree(kind, cohort))
         if foreign := options.keys() - {field.name for field in fields(KINDS[kind])}:
             flag = min(foreign).replace("_", "-")
             raise ModelError(f"--{flag} does not go with --model {kind} and the other options.")
         return KINDS[kind](**options)
+
+    def _implied_kind(self) -> str:
+        """An option or a parameter that only one family has chooses that family."""
+        options = _sde_options(dict(self.options), level="")
+        if "fixed" in options:
+            return "lmm"
+        names = [*options["covariates"], *options.get("random", [])]
+        is_polynomial = options.keys() & _POLYNOMIAL_OPTIONS or any(
+            map(_POLYNOMIAL.fullmatch, names)
+        )
+        return "sde" if is_polynomial else "growth"
 
     def search_options(self) -> dict[str, Any]:
         """The options as `search` takes them. It chooses the rest of each model itself."""
@@ -101,7 +120,7 @@ def _sde_options(options: dict[str, Any], level: str) -> dict[str, Any]:
     formulas: dict[str, list[str]] = {}
     for item in options.get("covariates", []):
         names, _, formula = item.partition("=")
-        if not formula or "(" in names:
+        if not formula or "(" in names.replace("sd(start)", ""):
             names, formula = level, item
         for name in names.split(","):
             formulas.setdefault(name.strip(), []).append(formula.strip())

@@ -99,6 +99,14 @@ class Model(Module):
         """What `measurement_error="auto"` tries first."""
         return replace(self, measurement_error="robust" if outliers else True)
 
+    def remedy(self, tails: bool) -> str:
+        """What to try, if intervals fail in their `tails` or else at some ages."""
+        if tails and self.measurement_error != "robust":
+            return (
+                "measurement_error='robust' (--measurement-error robust), which allows for outliers"
+            )
+        return "GrowthSDE (--model growth), in which the pace of growth falls with age"
+
     @property
     def allows_reml(self) -> bool:
         return False

@@ -21,7 +21,7 @@ from jaxgrowth.inference.results.summary import ADVICE
 from jaxgrowth.progress import report
 from jaxgrowth.report.page import Alert, Bullets, Code, Item, Section, picture, table, write_page
 
-MOST_GROUPS = 12
+MOST_GROUPS, MOST_ERRORS = 12, 20
 _CHECKS = {"jump": "implausible jumps", "shrinking": "lengths that shrink", "gap": "long gaps"}
 
 Comparison: TypeAlias = pd.DataFrame | Iterable[Fit] | Mapping[Any, Fit]
@@ -139,7 +139,25 @@ def _diagnostics(fit: Fit) -> Section:
         "A good model leaves residuals on the line, even across ages and uncorrelated, but for a "
         "slight negative correlation that estimating each child's level brings."
     )
-    return Section("Diagnostics", [picture(plot.residuals(fit), caption)])
+    checked = (
+        "Each visit as forecast from the child's earlier ones. Of a good model's 90% intervals, "
+        "about 90% hold at every age, and about one visit in a thousand is far out."
+    )
+    items = [picture(plot.residuals(fit), caption), table(fit.calibration, checked, index=False)]
+    return Section("Diagnostics", [*items, *(_errors(fit) if fit.spec.layout.memory else [])])
+
+
+def _errors(fit: Fit) -> list[Item]:
+    """By input row, since the page names no child."""
+    found = fit.likely_errors().drop(columns=list(fit.data.cohort.id)).rename_axis("row")
+    if found.empty:
+        return ["No visit is likely to be a recording error."]
+    shown = f", of which these are the surest {MOST_ERRORS}" * (len(found) > MOST_ERRORS)
+    caption = (
+        f"{len(found):,} visits are likely to be recording errors{shown}. The fit allows for them. "
+        "The command jaxgrowth check names their children."
+    )
+    return [table(found.head(MOST_ERRORS), caption)]
 
 
 def _figures(fit: Fit, by: By) -> Section:

@@ -16,11 +16,11 @@ _NOT_SAVED = ("spec", "bound", "device", "stored")
 def fit_summary(fit: Any) -> dict:
     """What a reader wants of a fit."""
     table = fit.table()
-    plain = ("converged", "failure", "boundary", "notes", "loglik", "aic", "bic", "half_life")
+    plain = ("converged", "failure", "boundary", "notes", "misfit", "loglik", "aic", "bic")
     return {
         "description": fit.description,
         "model": model_record(fit.model),
-        **{name: getattr(fit, name) for name in (*plain, "n_children", "n_visits")},
+        **{name: getattr(fit, name) for name in (*plain, "half_life", "n_children", "n_visits")},
         "half_life_interval": fit.half_life_interval(),
         "params": fit.params.to_dict(),
         **{name: table[name].to_dict() for name in ("se", "lower", "upper", "p")},
@@ -60,6 +60,7 @@ def fit_from(cls: type[T], record: dict, model: Model | None) -> T:
     population = population_from(record["population"], model)
     from_entry = record["from_entry"] and population_from(record["from_entry"], model)
     stored = {"fingerprint": record["fingerprint"], "from_entry": from_entry}
+    stored["misfit"] = record.get("misfit", ())
     return rebuild(cls, record, **population._asdict(), stored=stored)
 
 

@@ -8,15 +8,16 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.analyses.prediction import schedule
 from jaxgrowth.analyses.prediction.arguments import MAX_AGES, checked_numbers
 from jaxgrowth.analyses.prediction.groups import By, group_children
-from jaxgrowth.analyses.prediction.schedule import latest_visits
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
 from jaxgrowth.data.limits import require_rows
 from jaxgrowth.engine.prediction.streams import TILE, Front, Steps, advance
 from jaxgrowth.engine.runtime import computing
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_number
 from jaxgrowth.inference.results.fit import Fit
+from jaxgrowth.models.specification import Bound
 
 COLUMNS = ("start_age", "start_z", "fold", "age", "z", "extrapolated")
 FOLDS = 10
@@ -139,6 +140,18 @@ def dealing(seed: int, age: float) -> np.random.Generator:
     return np.random.default_rng([seed, int(np.float32(age).view(np.uint32))])
 
 
+def _features(bound: Bound, who: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    """`[age, feature, child]`. Inputs stay as at a child's latest visit, or else at its first."""
+    cohort, counts = bound.cohort, np.full(len(who), len(ages))
+    rows = schedule.latest_visits(cohort, who, ages).ravel()
+    varying = {
+        x: cohort.column(x).array.take(rows) for x in schedule.varying_columns(bound.spec, cohort)
+    }
+    since = np.maximum(ages, cohort.ages[cohort.first[who], None]).ravel()
+    flat = schedule.features_at(bound, who, counts, since, cohort.ages[rows], varying)
+    return np.reshape(flat, (-1, len(who), len(ages))).transpose(2, 0, 1)
+
+
 def _follow(
     fit: Fit, parameters: np.ndarray, who: np.ndarray, grid: _Grid, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -148,7 +161,7 @@ def _follow(
     # The slices are carried from before any first visit: in one step, unless inputs change on it.
     lead = int(np.ceil((grid.starts[0] - entered[0]) / grid.step))
     steps = np.arange(-lead, int((grid.end - grid.starts[0]) / grid.step + 1e-6) + 1)
-    steps = steps if len(features) > 1 else steps[(steps >= 0) | (steps == -lead)]
+    steps = steps if spec.model.holds_inputs else steps[(steps >= 0) | (steps == -lead)]
     ages = grid.starts[0] + grid.step * steps
     times, seen = spec.model_time(ages), np.searchsorted(entered, ages - 1e-9 * grid.step)
 
@@ -170,11 +183,13 @@ def _follow(
         order = np.full((STEPS, size), -1, np.int32)
         for row, count, age in zip(order, seen[at:-1], ages[at:]):
             row[:count] = dealing(seed, age).permutation(count)
-        inputs = np.zeros((STEPS, len(features) - 1, size))
+        others = np.zeros((STEPS, 2, len(features) - 1, size))
         if len(features) > 1:
-            held = latest_visits(cohort, who, ages[some]).T
-            inputs = np.stack([x[held] for x in features[1:]], 1)
-        given = (times[some[:, None] + [0, 1]], inputs, order.reshape(STEPS, TILE, -1, FOLDS))
+            others = _features(
+                fit.data, who, ages[np.minimum(at + np.arange(STEPS + 1), len(ages) - 1)]
+            )[:, 1:]
+            others = np.stack([others[:-1], others[1:]], 1)
+        given = (times[some[:, None] + [0, 1]], others, order.reshape(STEPS, TILE, -1, FOLDS))
         for k, front in enumerate(fronts):
             fronts[k], points = advance(spec.layout, *own, front, Steps(*given, sets[some, k]))
             reached.append(points)

@@ -29,7 +29,8 @@ class Steps(Module):
 
     span: Any
     """Its two ends, in model time."""
-    inputs: Any
+    features: Any
+    """`[step, end, feature, child]`: the others, beside time."""
     order: Any
     """`[step, member, tile, fold]`: the children who have been seen, with -1 in empty places."""
     origin: Any
@@ -71,10 +72,14 @@ def advance(
     def one(front: Front, step: Steps) -> tuple[Front, Array]:
         z = jnp.where(jnp.isnan(step.origin), front.z, step.origin)
         # A child moves only from its first visit, which may fall within this step or after it.
-        ends = [jnp.vstack([jnp.maximum(first, t), step.inputs]) for t in step.span]
-        move = settle(system.step(*settle(ends)))
-        own = settle(system.propagate(State([front.mean], [[front.variance]]), move))
-        ((mean,),), ((variance,),), ((decay,),) = own.mean, own.covariance, move.decay
+        ends = settle(
+            [jnp.vstack([jnp.maximum(first, t), x]) for t, x in zip(step.span, step.features)]
+        )
+        # The state is what is left of a value, once any mean curve is taken from it.
+        before, after = (system.linear.columns(system.measure(end).columns) for end in ends)
+        move = settle(system.step(*ends))
+        own = settle(system.propagate(State([front.mean - before], [[front.variance]]), move))
+        (mean,), ((variance,),), ((decay,),) = own.mean[0] + after, own.covariance, move.decay
         who, found = _heaviest(Front(front.mean, front.variance, settle(z)), step.order)
         points = jnp.where(found, mean[who] + decay[who] * (z - front.mean[who]), jnp.nan)
         return Front(mean, variance, points[0]), points

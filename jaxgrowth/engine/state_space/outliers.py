@@ -58,7 +58,7 @@ def _begin(system: System, block: Block) -> Array:
 def _merged(weight: Array, state: State) -> tuple[Array, State]:
     """Over the oldest visit remembered. Arrays go from `[hypothesis, 2, child]` to one of each."""
     whole = (jnp.broadcast_to(entry, weight.shape) for entry in _entries(weight, state))
-    halves = zip(*(entry.reshape(2, -1, weight.shape[-1]) for entry in whole))
+    halves = zip(*(jnp.unstack(entry.reshape(2, -1, weight.shape[-1])) for entry in whole))
     (first, one), (second, other) = map(unpacked, halves)
     share = settle(second / (first + second))
     apart = settle([b - a for a, b in zip(one.mean, other.mean)])
@@ -78,7 +78,7 @@ def _turn(system: System, now: Array, block: Block, row: Array) -> tuple[Array, 
 
     A row with no value, or beyond a child's visits, is stepped through.
     """
-    (weight, state), value = unpacked(now), block.values[row]
+    (weight, state), value = unpacked(jnp.unstack(now)), block.values[row]
     before, visit = settle((block.features[row - 1], block.features[row]))
     seen = (row <= block.length) & ~jnp.isnan(value)
     state = system.propagate(state, settle(system.step(before, visit)))

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -71,7 +70,7 @@ def sample(
     check_arguments(model, cohort)
     wants_error = isinstance(priors, Mapping) and "measurement_sd" in priors
     if model.measurement_error == "auto" and wants_error:
-        model = replace(model, measurement_error=True)
+        model = model.with_errors(outliers=True)
     device = choose_device(device, cohort.n_children)
     with computing(device):
         with spinner(progress):
@@ -156,7 +155,7 @@ def _by_nuts(
         checked, error = refine(target, nuts.extremes(x, 30), 2 * TOLERANCE)
         if checked.effort == target.effort:
             break
-        target, again = checked, f", on {checked.effort.nodes} nodes"
+        target, again = checked, ", on a finer rule"
     run = Run("nuts", int(request.seed), target.effort.nodes, error, int(warmup), float(accept))
     return x, statistics, run
 

@@ -140,6 +140,11 @@ def converge(objective: Objective, points: Points) -> Optima:
     return Optima(points, points.x + step, loglik, failure, unsettled)
 
 
+def _trusted(objective: Objective, points: Points) -> np.ndarray:
+    """The gain of a last step that needs no check. Slopes are exact where no node moves."""
+    return np.where(objective.noise(points)[1], 4 * FINAL_GAIN, 4 * STEADY_GAIN)
+
+
 def _check(objective: Objective, points: Points) -> tuple[Points, Any, np.ndarray, np.ndarray]:
     """Take Newton steps on finer rules until two agree. The finer is then far closer still.
 
@@ -158,7 +163,10 @@ def _check(objective: Objective, points: Points) -> tuple[Points, Any, np.ndarra
         here = found[who := finer[cases]]
         step, promised = newton_step(objective, here)
         trial = objective.at(here.replace(rung=here.rung + 1), here.x + step)
-        climbed, lost[who] = climb(objective, trial, FINAL_GAIN)[0], ~trial.finite
+        climbed, lost[who] = (
+            climb(objective, trial, _trusted(objective, trial) / 4)[0],
+            ~trial.finite,
+        )
         put(found, who[trial.finite], climbed.replace(curvature=here.curvature)[trial.finite])
         with np.errstate(invalid="ignore"):
             change[who] = np.abs(trial.value - here.value - promised / 2)
@@ -178,5 +186,5 @@ def _check(objective: Objective, points: Points) -> tuple[Points, Any, np.ndarra
     moving = (gain > 1) & (change > 10 * tolerance)
     reasons = [NOT_FINITE, NOT_ZERO, "the estimates still move when the quadrature is refined"]
     failure = np.select([lost, left > 1, moving], reasons, "")  # type: ignore[arg-type]
-    trusted = (left < 4 * FINAL_GAIN)[:, None]  # a longer step is not taken on trust
+    trusted = (left < _trusted(objective, found))[:, None]
     return found, np.where(trusted, step, 0), failure, np.where(change > tolerance, change, 0)

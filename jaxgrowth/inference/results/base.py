@@ -11,14 +11,17 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort, audit_table
-from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.errors import JaxgrowthError, require_number
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.results.summary import Shown, Summary
 from jaxgrowth.inference.results.support import Spans, Support
+from jaxgrowth.inference.results.visits import judge_visits
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.specification import Bound, Population, Specification
 from jaxgrowth.storage.privacy import require_no_rare_levels
 from jaxgrowth.storage.records import write_record
+
+DRAWS = 20  # of a Posterior, for what is said of each visit
 
 
 @dataclass(frozen=True)
@@ -155,6 +158,25 @@ class Estimate(Shown, ABC):
         remarks = [*remarks, *self.notes, *(f"Left out {n:,} rows: {why}." for why, n in left_out)]
         title = f"{self.model.describe()} for {spec.outcome} {status}"
         return Summary.of(title, [*spec.in_words(), size, figures], table, remarks)
+
+    @property
+    def outlier_probability(self) -> pd.Series:
+        """By input row, the chance that a visit is an outlier, given all of the child's visits."""
+        return self._judged["probability"].rename("outlier_probability")
+
+    def likely_errors(self, probability: float = 0.5) -> pd.DataFrame:
+        """The visits whose chance of being an outlier is over `probability`, the surest first.
+
+        The index is the input row. `expected` is the child's true value, as the model sees it.
+        """
+        least = require_number("probability", probability, 0, 1, ends=True)
+        found = self._judged[self._judged["probability"] > least]
+        miss = (found[self.spec.outcome] - found["expected"]).abs().to_numpy()
+        return found.iloc[np.lexsort((-miss, -found["probability"].round(3).to_numpy()))]
+
+    @cached_property
+    def _judged(self) -> pd.DataFrame:
+        return judge_visits(self.data, self.fitted_populations(DRAWS), self.device)
 
     @property
     def audit(self) -> pd.DataFrame:

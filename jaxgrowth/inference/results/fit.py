@@ -12,6 +12,7 @@ from jaxgrowth.inference.intervals.limits import normal_quantile, wald_limits
 from jaxgrowth.inference.intervals.ridge import Ridge
 from jaxgrowth.inference.maximum_likelihood import child_effects, entry
 from jaxgrowth.inference.optimise.batches import congruent
+from jaxgrowth.inference.results import calibration
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.summary import ADVICE, Summary
 from jaxgrowth.models.parameterisation import jacobian
@@ -207,7 +208,7 @@ class Fit(Estimate):
             exact = self.integration == "quadrature"
             method += f", {self.nodes}-node quadrature" if exact else ", Laplace approximation"
         status = "converged" if self.converged else "DID NOT CONVERGE"
-        status += ", on the boundary" * self.on_boundary
+        status += ", on the boundary" * bool(set(self.boundary) - self.model.usual_zeros.keys())
         errors = "sandwich" if sandwich else "model-based"
         remarks = [f"{100 * level:g}% intervals; {errors} errors."]
         if self.failure:
@@ -215,14 +216,37 @@ class Fit(Estimate):
         elif self.spec.structure.rate:
             limits = self.half_life_interval(level, sandwich=sandwich)
             remarks.append(self._half_life_in_words(self.half_life, *limits))
-        if self.boundary:
-            remarks.append(
-                f"On the boundary: {listing(self.boundary)}. The fit is valid, but the usual "
-                "errors and tests do not hold for these."
-            )
+        remarks += [*self._boundary_in_words(), *self.misfit]
         figures = f"Log-likelihood {self.loglik:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}."
         table = self.table(level, sandwich=sandwich)
         return self._summary(f"({method}): {status}", figures, table, remarks)
+
+    def _boundary_in_words(self) -> list[str]:
+        usual = self.model.usual_zeros
+        remarks = [f"{x} is zero, as it often is: {usual[x]}." for x in self.boundary if x in usual]
+        if others := [label for label in self.boundary if label not in usual]:
+            remarks.append(
+                f"On the boundary: {listing(others)}. The fit is valid, but the usual errors and "
+                "tests do not hold for these."
+            )
+        return remarks
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        """How well each visit is predicted from the child's earlier ones, by band of age.
+
+        Of up to 6,000 `visits`, `coverage` is the share inside their 90% intervals, and `far_out`
+        the number outside their 99.9% intervals.
+        """
+        self.require_converged()
+        return calibration.calibration(self.data, self.population, self.device)
+
+    @property
+    def misfit(self) -> tuple[str, ...]:
+        """In words, where `calibration` is plainly wrong, and the model to try."""
+        if not (self.bound and self.converged):
+            return self.stored["misfit"] if self.stored else ()
+        return tuple(calibration.in_words(self.calibration, self.bound))
 
     @property
     def description(self) -> str:

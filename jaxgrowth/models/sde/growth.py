@@ -241,6 +241,13 @@ class GrowthSDE(SDE):
             "One child's visits cannot identify GrowthSDE. Fit an OU or an LMM to each."
         )
 
+    def remedy(self, tails: bool) -> str:
+        if tails and self.measurement_error != "robust":
+            return super().remedy(tails)
+        if "deviation_sd" not in (self.random or ()):
+            return "random=['level', 'deviation_sd'] (--random level,deviation_sd), so that some children are steadier than others"
+        return "covariates on deviation_sd or measurement_sd, or a fit to a narrower range of ages"
+
     def family(self, mixed: bool) -> tuple[object, Mapping[str, str]]:
         return GrowthSDE, {"level": "mean"}
 

@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxgrowth.errors import ModelError, unknown
 from jaxgrowth.inference.bayes.priors.support import support
+from jaxgrowth.inference.optimise.anchors import declared_precision
 from jaxgrowth.inference.optimise.batches import inverse
 from jaxgrowth.inference.optimise.problem import Problem
 from jaxgrowth.models.parameters import Link
@@ -177,6 +178,9 @@ def _covariance(problem: Problem) -> np.ndarray:
         width = RATE_EFFECT_WIDTH if parameter == 0 and layout.rate_sign else width
         square = design[terms] @ design[terms].T / design.shape[1]
         covariance[np.ix_(terms, terms)] = inverse(square / (width * guess.scale[parameter]) ** 2)
+    if len(terms := np.flatnonzero(parameters.anchored & parameters.is_term)):
+        anchored = np.ix_(terms, terms)  # whose priors are the anchors of a fit
+        covariance[anchored] = inverse(declared_precision(problem)[anchored])
 
     terms = np.flatnonzero(np.isin(owner, layout.linear))
     if len(terms) == 0:

@@ -73,13 +73,15 @@ def prior(
     """Draw from the prior that `sample` would use, for prior predictive simulation.
 
     The cohort gives the defaults their scale, and the simulation its schedule. First visits are
-    always modelled, and `measurement_error="auto"` means with it only if `priors` has its SD.
+    always modelled. Outside GrowthSDE, `measurement_error="auto"` means with an error, or with
+    outliers, only if `priors` names their parameters.
     """
     check_arguments(model, cohort)
     check_options(model, "quadrature")
     require_count("draws", draws, 1, MAX_DRAWS)
     require_count("seed", seed, 0, 2**63)
-    bound = bind(resolve(model, priors or {}), cohort)
+    is_whole = model.keeps_every_part and model.measurement_error == "auto"
+    bound = bind(model.with_errors(True) if is_whole else resolve(model, priors or {}), cohort)
     check_design(bound)
     modelled = bound.spec.model.modelled
     bound = bind(replace(bound.spec, model=modelled), bound.cohort)

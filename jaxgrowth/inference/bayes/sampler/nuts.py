@@ -121,7 +121,9 @@ def advance(
 
     def step(k: int, state: State) -> tuple[State, Array]:
         key = chains[k].rng.integers(2**32, size=2, dtype=np.uint32)
-        return transition(marginal.layout, *placed[k % len(devices)], state, key)
+        return transition(
+            marginal.layouts[target.effort.memory], *placed[k % len(devices)], state, key
+        )
 
     def enter(k: int) -> State:
         value, log_step = target.at(chains[k].x), np.float64(chains[k].log_step)

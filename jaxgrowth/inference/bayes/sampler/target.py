@@ -110,14 +110,18 @@ T = TypeVar("T", bound=Target)
 
 def efforts(layout: Layout) -> list[Effort]:
     """Rules for sampling, cheapest first. Nodes move only for a child that they fit badly."""
-    if layout.n_nonlinear == 0:
-        return [Effort(1)]
     sizes = sorted({3, 4, 5, *(effort.nodes for effort in ladder(layout))})
-    return [Effort(size, MAX_ROUNDS // 2, MISFIT) for size in sizes]
+    rules = (
+        [Effort(n, MAX_ROUNDS // 2, MISFIT) for n in sizes] if layout.n_nonlinear else [Effort(1)]
+    )
+    if not layout.memory:
+        return rules
+    return [*(rule._replace(memory=1) for rule in rules[:3]), *rules[min(2, len(rules) - 1) :]]
 
 
-def finer(effort: Effort) -> Effort:
-    return Effort(min(effort.nodes * 3 // 2 + 2, MAX_NODES), MAX_ROUNDS, MISFIT / 4)
+def finer(effort: Effort, layout: Layout) -> Effort:
+    memory = 2 * effort.memory if layout.memory and (effort.memory == 1 or effort.nodes == 1) else 2
+    return Effort(min(effort.nodes * 3 // 2 + 2, MAX_NODES), MAX_ROUNDS, MISFIT / 4, memory)
 
 
 def refine(target: Target, points: np.ndarray, tolerance: float) -> tuple[Target, float]:
@@ -130,14 +134,17 @@ def refine(target: Target, points: np.ndarray, tolerance: float) -> tuple[Target
     def attempt(effort: Effort, _: np.ndarray) -> bool:
         report(f"Checking the quadrature on {effort.nodes} nodes")
         own = replace(target, effort=effort)
-        exact = replace(target, effort=finer(effort)).densities(points)
+        exact = replace(target, effort=finer(effort, layout)).densities(points)
         with np.errstate(invalid="ignore"):
             errors = (own.densities(points) - exact)[np.isfinite(exact)]
             tried.append((own, np.nan_to_num(np.std(errors), nan=np.inf) if len(errors) else 0.0))
         return tried[-1][1] < tolerance
 
-    rules = (effort for effort in efforts(layout) if effort.nodes >= max(target.effort.nodes, 2))
-    refinement.refine(rules, 1, attempt)
+    rules, now = efforts(layout), target.effort
+    if len(rules) > 1:
+        refinement.refine(
+            [x for x in rules if x.nodes >= now.nodes and x.memory >= now.memory], 1, attempt
+        )
     return tried[-1]
 
 
