@@ -5,7 +5,7 @@ The exact likelihood sums over every set of outliers. This keeps one normal dist
 visit by their moments. Each further visit of memory cuts the error about fiftyfold.
 
 Hypotheses travel as one array `[entry, hypothesis, child]`, whose entries are the weight, the
-state's mean and the lower half of its covariance. Odd hypotheses take the last visit for an outlier.
+state's mean and the lower half of its covariance. In the odd ones the last visit is an outlier.
 """
 
 import math

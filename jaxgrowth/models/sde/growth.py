@@ -245,7 +245,7 @@ class GrowthSDE(SDE):
         if tails and self.measurement_error != "robust":
             return super().remedy(tails)
         if "deviation_sd" not in (self.random or ()):
-            return "random=['level', 'deviation_sd'] (--random level,deviation_sd), so that some children are steadier than others"
+            return "random=['level', 'deviation_sd'], so that some children are steadier"
         return "covariates on deviation_sd or measurement_sd, or a fit to a narrower range of ages"
 
     def family(self, mixed: bool) -> tuple[object, Mapping[str, str]]:
