@@ -60,7 +60,7 @@ class ModelChoice:
     options: dict[str, Any]
 
     def build(self, cohort: "Cohort | None" = None) -> "Model":
-        from jaxgrowth.models.default import KINDS, default_degree
+        from jaxgrowth.models.default import KINDS, LEVELS, default_degree
         from jaxgrowth.models.lmm import polynomial_formula
 
         options = dict(self.options)
@@ -74,9 +74,7 @@ class ModelChoice:
             random = " + ".join(options.get("random", ["1 + t"]))
             options["random"] = None if random.lower() == "none" else random
         else:
-            options = _sde_options(
-                options, level={"growth": "mean", "ou": "beta", "sde": "a2"}[kind]
-            )
+            options = _sde_options(options, level=LEVELS[kind])
             if kind == "sde":
                 options.setdefault("degree", default_degree(kind, cohort))
         if foreign := options.keys() - {field.name for field in fields(KINDS[kind])}:

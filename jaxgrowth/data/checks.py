@@ -1,6 +1,6 @@
 """An audit of a cohort: what was read, when children were seen, and what looks wrong."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ _TITLES = {
     "flagged": "Values flagged by WHO",
     "shrinking": f"Lengths that shrink by more than {SHRINK_CM} cm",
     "jump": "Implausible jumps",
+    "error": "Likely recording errors, by GrowthSDE",
     "gap": "Long gaps between visits",
     "unusable": "Other rows left out",
     "other": "Other notes",
@@ -47,6 +48,19 @@ class CohortCheck:
     findings: pd.DataFrame
     """One line a finding: `check`, input `row`, `id`, `age` and `detail`."""
 
+    def with_errors(self, errors: pd.DataFrame) -> "CohortCheck":
+        """With the `likely_errors` of a fit to this cohort."""
+        keys = [*self.cohort.id, self.cohort.age]  # in a wide file, a row is several visits
+        visits = self.cohort.visits.set_index(keys).index.get_indexer(errors.set_index(keys).index)
+        parts = zip(errors[self.cohort.outcome], errors["expected"], errors["probability"])
+        name = self.cohort.outcome
+        details = [
+            f"{name} is {x:.4g}, where {mean:.3g} is expected ({p:.0%})" for x, mean, p in parts
+        ]
+        found = [self.findings, _findings(self.cohort, "error", visits, details)]
+        findings = pd.concat([part for part in found if len(part)] or found[:1], ignore_index=True)
+        return replace(self, counts=self.counts | {"error": len(errors)}, findings=findings)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "counts": self.counts,
@@ -65,7 +79,7 @@ class CohortCheck:
         ]
         for check, title in _TITLES.items():
             if check not in self.counts:
-                parts.append(f"{title}: not checked; name the length column")
+                parts += [f"{title}: not checked; name the length column"] * (check == "shrinking")
                 continue
             lines = [f"{title}: {self.counts[check]:,}"]
             for found in self.findings[self.findings["check"] == check].head(5).itertuples():
@@ -101,7 +115,8 @@ def check_cohort(
     """Audit a cohort's counts, schedule, gaps, duplicates, flags, lengths and jumps.
 
     `length` names the column of lengths or heights, if its header is not a usual one. Nothing is
-    removed: the findings are for a person to look up.
+    removed: the findings are for a person to look up. For the visits that a model takes for
+    recording errors, see `Fit.likely_errors`.
     """
     require_choice("length_unit", length_unit, CM_PER_UNIT)
     later = np.delete(np.arange(cohort.n_visits), cohort.first)
@@ -111,7 +126,8 @@ def check_cohort(
         found.append(_shrinking(cohort, lengths * CM_PER_UNIT[length_unit]))
     findings = pd.concat([part for part in found if len(part)] or found[:1])
     findings = findings.sort_values("row", kind="stable", ignore_index=True)
-    made = [check for check in _TITLES if check != "shrinking" or lengths is not None]
+    unmade = ["error", *["shrinking"] * (lengths is None)]
+    made = [check for check in _TITLES if check not in unmade]
     counts = _row_counts(cohort) | {
         "children": cohort.n_children,
         "children_with_one_visit": int((cohort.counts == 1).sum()),

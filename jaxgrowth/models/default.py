@@ -13,6 +13,8 @@ from jaxgrowth.models.starting_values import distinct_ages
 
 USUAL_DEGREE = 3
 KINDS: dict[str, Any] = {"growth": GrowthSDE, "sde": PolynomialSDE, "ou": OU, "lmm": LMM}
+LEVELS = {"growth": "mean", "sde": "a2", "ou": "beta"}
+"""What an SDE's covariates act on, unless the user says."""
 
 
 def default_degree(kind: str, cohort: Cohort | None) -> int:

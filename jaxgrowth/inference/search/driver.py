@@ -15,15 +15,25 @@ from jaxgrowth.engine.runtime import find_devices, n_cores, spread
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count
 from jaxgrowth.inference.comparison.table import criteria, criteria_table
 from jaxgrowth.inference.intervals.wald_tests import wald_test
-from jaxgrowth.inference.maximum_likelihood.fitting import fit
+from jaxgrowth.inference.maximum_likelihood.fitting import fit_with_normal_errors
 from jaxgrowth.inference.results.fit import Fit
-from jaxgrowth.inference.search.families import NOISES, Candidate, Family, LMMs, SDEs, quoted
+from jaxgrowth.inference.search.families import (
+    NOISES,
+    Candidate,
+    Family,
+    GrowthSDEs,
+    LMMs,
+    SDEs,
+    quoted,
+)
 from jaxgrowth.inference.search.procedure import Procedure, Trial
 from jaxgrowth.inference.search.result import Search
+from jaxgrowth.models.base import ERRORS
 from jaxgrowth.models.sde.polynomial import PolynomialSDE
 from jaxgrowth.models.specification import Bound, bind
 from jaxgrowth.progress import listening, report
 
+_FAMILIES: dict[str, Any] = {"growth": GrowthSDEs, "sde": SDEs, "lmm": LMMs}
 _PAPER_DEGREES = {"sde": 3, "lmm": 4}
 
 
@@ -31,7 +41,7 @@ def search(
     cohort: Cohort,
     *,
     covariates: str | Sequence[str] = (),
-    families: str | Sequence[str] = ("sde", "lmm"),
+    families: str | Sequence[str] = ("growth", "sde", "lmm"),
     criterion: str = "bic",
     max_degree: int | None = None,
     trim: float = 0.1,
@@ -42,12 +52,12 @@ def search(
     time_scale: float = 365.25,
     device: str = "auto",
 ) -> Search:
-    """Search the polynomial SDEs and LMMs by the procedure of Lewis et al., and rank them.
+    """Search GrowthSDEs, polynomial SDEs and LMMs by the procedure of Lewis et al., and rank them.
 
-    In each family it raises the polynomial's order (to `max_degree`, or to 3 for SDEs and 4 for
-    LMMs), adds random effects, tries the other kinds of error, puts the `covariates` on every
-    term, trims those with p > `trim`, and tries a diagonal and an unstructured covariance.
-    `criterion`, "bic" or "aic", decides each step.
+    In each of `families` ("growth", "sde" or "lmm") it raises the polynomial's order (to
+    `max_degree`, or to 3 for SDEs and 4 for LMMs), adds random effects, tries the other kinds of
+    error, puts the `covariates` on every term, trims those with p > `trim`, tries a diagonal and an
+    unstructured covariance, and last allows for outliers. `criterion`, "bic" or "aic", decides.
 
     `covariates` are columns that describe a child. Every model gets the same rows and the same
     `first_visit`, and keeps `measurement_error` as `fit` does. An SDE's noise may change with age,
@@ -55,13 +65,14 @@ def search(
     """
     require_choice("criterion", criterion, ["bic", "aic"])
     require_choice("first_visit", first_visit, ["auto", "model", "given", "condition"])
-    require_choice("measurement_error", measurement_error, ["auto", True, False])
+    require_choice("measurement_error", measurement_error, ERRORS)
     require_count("max_noise_degree", max_noise_degree, 0, len(NOISES) - 1)
     if not 0 <= trim <= 1:
         raise JaxgrowthError(f"trim is a p-value from 0 to 1, not {trim!r}.")
     find_devices(device)
     columns = _listed(covariates)
     errors = {
+        "growth": NOISES[:1],
         "sde": NOISES[: max_noise_degree + 1],
         "lmm": _chosen("residual", residuals, ["ar1", "independent", "car1"]),
     }
@@ -69,10 +80,10 @@ def search(
     cohort, audit, first_visit = common.cohort, common.audit, common.spec.model.first_visit
     searched: dict[str, Family] = {}
     shared = columns, first_visit, time_scale, measurement_error
-    for name in _chosen("family", families, list(_PAPER_DEGREES)):
-        degree = _PAPER_DEGREES[name] if max_degree is None else PolynomialSDE(max_degree).degree
-        kind = SDEs if name == "sde" else LMMs
-        searched[name] = kind(degree, errors[name], *shared)
+    for name in _chosen("family", families, list(_FAMILIES)):
+        degree = _PAPER_DEGREES.get(name, 0)
+        degree = PolynomialSDE(max_degree).degree if degree and max_degree is not None else degree
+        searched[name] = _FAMILIES[name](degree, errors[name], *shared)
     trials, fits = _run(searched, cohort, criterion, trim, device)
     left_out = audit["reason"].value_counts().items()
     notes = (*common.notes, *(f"The search left out {n:,} rows: {why}." for why, n in left_out))
@@ -112,9 +123,10 @@ def _try(
     model = family.model(candidate)
     try:
         with listening(None):
-            found = fit(model, cohort, device=device)
+            found = fit_with_normal_errors(model, cohort, device)
         terms = family.terms(candidate) if found.converged else []
-        p = {term: wald_test(found, family.coefficients(found, term)).p for term in terms}
+        tested = {term: family.coefficients(found, term) for term in terms}
+        p = {term: wald_test(found, labels).p if labels else 1.0 for term, labels in tested.items()}
     except (JaxgrowthError, LinAlgError) as error:
         return Trial(step, model, str(error), {}, {}), None
     failure = found.failure and f"{found.failure}."
@@ -155,7 +167,8 @@ def _describe(family: Family, candidate: Candidate, trial: Trial) -> dict[str, A
         by_covariate.setdefault(name, []).append(family.label(part))
     kind = candidate.errors
     errors = [f"{kind} noise" if kind in NOISES else kind] * (kind != NOISES[0])
-    errors += ["measurement"] * bool(trial.model.measurement_error)
+    names = {"measurement_sd": "measurement", "outlier_sd": "outliers"}
+    errors += [names[p.name] for p in trial.model.error_parameters if p.name in names]
     unstructured = candidate.correlated and len(candidate.random) > 1
     return {
         "family": family.name,

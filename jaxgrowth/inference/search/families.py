@@ -1,4 +1,4 @@
-"""The two families in common terms, so that one procedure searches both."""
+"""The families in common terms, so that one procedure searches them all."""
 
 import re
 from abc import ABC, abstractmethod
@@ -9,6 +9,7 @@ from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.first_visit import RULES
 from jaxgrowth.models.lmm import LMM
+from jaxgrowth.models.sde.growth import GrowthSDE
 from jaxgrowth.models.sde.polynomial import PolynomialSDE
 
 NOISES = ("constant", "linear", "quadratic")
@@ -26,6 +27,7 @@ class Candidate(NamedTuple):
     random: frozenset[Part] = frozenset([0])
     terms: frozenset[Term] = frozenset()
     correlated: bool = False
+    outliers: bool = False
 
     def to_degree(self, degree: int) -> "Candidate":
         """With the effects and covariates of higher powers removed."""
@@ -68,6 +70,11 @@ class Family(ABC):
         """What a covariate may act on."""
         return [*range(degree + 1), *self.nonlinear]
 
+    def error_option(self, candidate: Candidate) -> bool | str:
+        """The `measurement_error` of a candidate."""
+        is_robust = self.measurement_error == "robust" or candidate.outliers
+        return "robust" if is_robust else self.measurement_error
+
     def effects(self, candidate: Candidate) -> list[str]:
         parts = self.parts(candidate.degree)
         return [self.label(part) for part in parts if part in candidate.random]
@@ -76,6 +83,13 @@ class Family(ABC):
         """In a fixed order."""
         every = ((part, name) for part in self.parts(candidate.degree) for name in self.covariates)
         return [term for term in every if term in candidate.terms]
+
+    def formulas(self, terms: list[Term]) -> dict[str, str]:
+        """An SDE's `covariates`."""
+        names: dict[str, list[str]] = {}
+        for part, name in terms:
+            names.setdefault(self.label(part), []).append(written(name))
+        return {label: " + ".join(own) for label, own in names.items()}
 
     @abstractmethod
     def label(self, part: Part) -> str:
@@ -106,18 +120,15 @@ class SDEs(Family):
         return part if isinstance(part, str) else f"a{part + 2}"
 
     def model(self, candidate: Candidate) -> Model:
-        covariates: dict[str, list[str]] = {}
-        for part, name in self.terms(candidate):
-            covariates.setdefault(self.label(part), []).append(written(name))
-        if covariates and RULES[self.first_visit].whole:
-            covariates.setdefault("start", ["1"])  # it would otherwise take every covariate
+        if (covariates := self.formulas(self.terms(candidate))) and RULES[self.first_visit].whole:
+            covariates.setdefault("start", "1")  # it would otherwise take every covariate
         return PolynomialSDE(
             candidate.degree,
-            covariates={label: " + ".join(names) for label, names in covariates.items()},
+            covariates=covariates,
             random=self.effects(candidate),
             correlated=candidate.correlated and len(candidate.random) > 1,
             diffusion_degree=NOISES.index(candidate.errors),
-            measurement_error=self.measurement_error,
+            measurement_error=self.error_option(candidate),
             first_visit=self.first_visit,
             time_scale=self.time_scale,
         )
@@ -126,6 +137,42 @@ class SDEs(Family):
         label = self.label(term[0])
         known = fit.spec.encodings[cast(PolynomialSDE, fit.model).covariates[label]]
         return [f"{label}:{c}" for c, reads in zip(known.columns, known.reads) if term[1] in reads]
+
+
+class GrowthSDEs(Family):
+    """Part 0 is the level. The mean is always the default spline, so there is no degree."""
+
+    name, correlated, nonlinear = "growth", False, ("deviation_sd", "rate")
+
+    def parts(self, degree: int) -> list[Part]:
+        return [0, "mean", *self.nonlinear]
+
+    def label(self, part: Part) -> str:
+        return part or "level"  # type: ignore[return-value]
+
+    def error_option(self, candidate: Candidate) -> bool | str:
+        return "robust" if self.measurement_error == "auto" else self.measurement_error
+
+    def model(self, candidate: Candidate) -> Model:
+        terms = self.terms(candidate)
+        # An effect on the mean includes one on the level.
+        terms = [(part, name) for part, name in terms if part or ("mean", name) not in terms]
+        return GrowthSDE(
+            covariates=self.formulas(terms),
+            random=self.effects(candidate),
+            correlated=candidate.correlated and len(candidate.random) > 1,
+            measurement_error=self.error_option(candidate),
+            first_visit=self.first_visit,
+            time_scale=self.time_scale,
+        )
+
+    def coefficients(self, fit: Fit, term: Term) -> list[str]:
+        """Those of the mean are its changes with age. The level's are all of the covariate's."""
+        (part, name), formulas = term, cast(GrowthSDE, fit.model).covariates
+        encodings = [fit.spec.encodings[formula] for formula in formulas.values()]
+        own = tuple({f":{c}" for x in encodings for c, r in zip(x.columns, x.reads) if name in r})
+        start = {0: ("level:", "mean:"), "mean": "mean:ns("}.get(part, f"{part}:")
+        return [x for x in fit.spec.parameters.labels if x.endswith(own) and x.startswith(start)]  # type: ignore[arg-type]
 
 
 class LMMs(Family):
@@ -138,12 +185,15 @@ class LMMs(Family):
         fixed = [self.label(power) for power in range(1, candidate.degree + 1)]
         for power, name in self.terms(candidate):
             fixed.append(f"{self.label(power)}:{written(name)}" if power else written(name))
+        error = self.error_option(candidate)
         return LMM(
             " + ".join(fixed) or "1",
             " + ".join(self.effects(candidate)),
             correlated=candidate.correlated or len(candidate.random) == 1,
             residual=candidate.errors,
-            measurement_error=candidate.errors != "independent" and self.measurement_error,
+            measurement_error=False
+            if error is True and candidate.errors == "independent"
+            else error,
             first_visit=self.first_visit,
             time_scale=self.time_scale,
         )

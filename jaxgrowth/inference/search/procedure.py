@@ -54,6 +54,12 @@ class Procedure:
         if len((best := self.best).random) > 1:
             yield "covariance", [best._replace(correlated=not best.correlated)]
         yield from self._simplify()
+        # Outliers come last, since each model takes several times as long with them.
+        robust, own = self.best._replace(outliers=True), self.trials[self.best].model
+        if family.measurement_error == "auto" and own.measurement_error != "robust":
+            # Effects on the noise or the rate may only have stood in for them.
+            plainer = robust._replace(random=robust.random - set(family.nonlinear))
+            yield "outliers", list(dict.fromkeys([robust, plainer]))
 
     def _add_effects(self) -> Requests:
         for name in self.family.nonlinear:

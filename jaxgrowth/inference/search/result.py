@@ -36,7 +36,7 @@ class Search(Shown):
         return self.best_of(self.table["family"].iloc[0])
 
     def best_of(self, family: str) -> Fit:
-        """The best "sde" or "lmm"."""
+        """The best "growth", "sde" or "lmm"."""
         require_choice("family", family, self.table["family"].unique())
         if family not in self.fits:
             reasons = self.table.loc[self.table["family"] == family, "status"].unique()

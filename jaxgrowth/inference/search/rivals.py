@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from jaxgrowth.errors import ModelError, require_choice
-from jaxgrowth.inference.maximum_likelihood.fitting import fit
+from jaxgrowth.inference.maximum_likelihood.fitting import fit_with_normal_errors
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.search.families import written
 from jaxgrowth.models.base import Model
-from jaxgrowth.models.default import KINDS, default_degree
+from jaxgrowth.models.default import KINDS, LEVELS, default_degree
 from jaxgrowth.models.lmm import polynomial_formula
 from jaxgrowth.progress import listening, report
 
@@ -18,7 +18,7 @@ Change = Callable[[Any], Model]
 
 
 def best_rival(kind: str, given: Fit) -> Fit:
-    """The best "sde", "ou" or "lmm" by AIC, with the rows, covariates and first visits of `given`.
+    """The best model of a `kind` by AIC, with the rows, covariates and first visits of `given`.
 
     Each series of changes is followed for as long as it improves on the best model so far.
     """
@@ -27,11 +27,11 @@ def best_rival(kind: str, given: Fit) -> Fit:
     def attempt(model: Model) -> Fit:
         report(f"Trying {model.equation()}")
         with listening(None):
-            return fit(model, given.data.cohort, device=given.device)
+            return fit_with_normal_errors(model, given.data.cohort, given.device)
 
     best = attempt(model)
     tried = [best.model]
-    for changes in series:
+    for changes in [*series, [partial(replace, measurement_error="robust")]]:
         for change in changes:
             try:
                 if (model := change(best.model)) in tried:
@@ -71,9 +71,10 @@ def _candidates(kind: str, given: Fit) -> tuple[Model, Sequence[Sequence[Change]
         slopes = [to(random=polynomial_formula(k)) for k in range(1, min(degree, 3) + 1)]
         series = [[to(residual="car1")], [to(fixed=curvier)], slopes, [to(residual="ar1")]]
         return KINDS[kind](mean, residual="ar1", **options), series
-    level = "beta" if kind == "ou" else "a2"
-    options["covariates"] = {level: " + ".join(constant)} if constant else {}
+    options["covariates"] = {LEVELS[kind]: " + ".join(constant)} if constant else {}
     options["inputs"] = " + ".join(varying) or None
+    if kind == "growth":
+        return KINDS[kind](**options | {"measurement_error": "robust"}), [effect("deviation_sd")]
     if kind == "ou":
         return KINDS[kind](**options), [effect("log_sigma"), effect("alpha")]
     noise = [to(diffusion_degree=1), to(diffusion_degree=2)]
