@@ -11,7 +11,7 @@ from jaxgrowth.cli.output import JsonFlag, show_json, tell
 from jaxgrowth.cli.reading import Source, reads_file
 
 
-@reads_file(without=["outcome", "outcome_divisor", "flagged"])
+@reads_file(without=["outcome", "outcome_divisor", "flagged", "cluster"])
 def zscores(
     source: Source,
     output: Annotated[

@@ -55,6 +55,8 @@ class Cohort:
     """What was recognised or computed while reading."""
     sources: tuple[Path, ...] = ()
     """The files read, which nothing may write over."""
+    cluster: str | None = None
+    """The column of villages, clinics or households, if any. Each child is in exactly one."""
 
     @property
     def n_children(self) -> int:
@@ -93,6 +95,26 @@ class Cohort:
     def ids(self) -> pd.Index:
         """The children's ids: a MultiIndex where several columns identify a child."""
         return self.visits[list(self.id)].iloc[self.first].set_index(list(self.id)).index
+
+    @cached_property
+    def _clusters(self) -> tuple[np.ndarray, pd.Index]:
+        codes, labels = pd.factorize(self.column(str(self.cluster)).iloc[self.first])
+        return codes, pd.Index(labels, name=self.cluster)
+
+    @property
+    def cluster_codes(self) -> np.ndarray:
+        """Each child's cluster, as a position in `cluster_ids`. Without clusters, its own."""
+        return np.arange(self.n_children) if self.cluster is None else self._clusters[0]
+
+    @property
+    def cluster_ids(self) -> pd.Index:
+        """The clusters' labels, in the order of their first children. Without clusters, `ids`."""
+        return self.ids if self.cluster is None else self._clusters[1]
+
+    @property
+    def n_clusters(self) -> int:
+        """How many independent units there are: clusters, or else children."""
+        return self.n_children if self.cluster is None else len(self.cluster_ids)
 
     @cached_property
     def ages(self) -> np.ndarray:
@@ -160,6 +182,8 @@ class Cohort:
         actions = self.audit["action"].value_counts()
         done = "".join(f"; {count:,} rows {action}" for action, count in actions.items())
         size = f"{self.n_children:,} children, {self.n_visits:,} visits"
+        if self.cluster is not None:
+            size += f", {self.n_clusters:,} clusters by {self.cluster}"
         line = f"Cohort({self.outcome} by {self.age} in {self.age_unit}: {size}{done})"
         return "\n".join([line, *self.cautions])
 

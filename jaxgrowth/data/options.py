@@ -21,7 +21,7 @@ CM_PER_UNIT = {"cm": 1.0, "mm": 0.1, "m": 100.0, "in": 2.54}
 MEASUREMENTS = ("weight", "length", "height", "head", "muac")
 NUMBER_ROLES = ("age", "outcome", "gestational_age", *MEASUREMENTS)
 DATE_ROLES = ("birth_date", "visit_date")
-COLUMN_ROLES = (*NUMBER_ROLES, *DATE_ROLES, "sex", "position", "oedema")
+COLUMN_ROLES = (*NUMBER_ROLES, *DATE_ROLES, "sex", "position", "oedema", "cluster")
 
 Readings = str | Sequence[str] | None
 """The column of a measurement, or the columns of its repeated readings."""
@@ -54,6 +54,9 @@ class ReadOptions:
     )
     outcome_divisor: float | None = _option(
         _COLUMNS, "Divide a supplied outcome by this, such as 100 for z-scores times 100."
+    )
+    cluster: str | None = _option(
+        _COLUMNS, "The column of the villages, clinics or households that children are grouped in."
     )
     birth_date: str | None = _option(_COLUMNS, "The column of birth dates, to compute age from.")
     visit_date: str | None = _option(_COLUMNS, "The column of visit dates.")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.data import names, preparing, values
-from jaxgrowth.data.cleaning import ages, guards, ids
+from jaxgrowth.data.cleaning import ages, clusters, guards, ids
 from jaxgrowth.data.cleaning.layouts import details, measures, readings
 from jaxgrowth.data.cleaning.records import Records
 from jaxgrowth.data.cleaning.visits import FLAGGED, OTHER_MEASURE, build_cohort
@@ -64,6 +64,7 @@ def read_cohort(
     ages.settle(records, scored=score is not None, recognised=given.age is None)
     if records.options.outcome in (records.options.age, *records.options.id):
         raise DataError(f"The outcome {records.options.outcome!r} is also the id or the age.")
+    clusters.settle(records)
     ids.check_shared(records)
     sex = preparing.settle_details(records, scored=score is not None)
     details.spread_baseline(records)

@@ -21,6 +21,7 @@ def read(table: Table, options: ReadOptions, *, covariates: bool = True) -> pd.D
     frame = table.frame.copy(deep=False)
     numbers = _columns_for(NUMBER_ROLES, options, frame.columns)
     dates = _columns_for(DATE_ROLES, options, frame.columns)
+    clusters = _columns_for(("cluster",), options, frame.columns)
     for name, stored in table.frame.items():
         column = stored
         if name in options.id:
@@ -39,6 +40,12 @@ def read(table: Table, options: ReadOptions, *, covariates: bool = True) -> pd.D
                 column = as_numbers(column, options, table.decimal)
                 if not table.typed and options.decimal is None:
                     guards.refuse_thousands_points(column)
+            elif name in clusters and name not in table.labels:
+                # Labels, like ids: as numbers, villages 1.1 and 1.10 would be one.
+                exact_below = table.exact_below.get(name, math.inf)
+                column = ids.tidy(column, not table.typed, exact_below, options.trust_values)
+                if column.dtype.kind == "O":
+                    column = values.tidy_levels(column, table.typed)
             elif covariates and name not in (*dates, *table.labels) and column.dtype.kind == "O":
                 parsed = numbers_if_any(column, table, options)
                 column = values.tidy_levels(column, table.typed) if parsed is None else parsed

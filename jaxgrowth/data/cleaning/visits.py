@@ -42,7 +42,7 @@ def build_cohort(
 
     as_it_is = len(rows) == len(frame) and (np.diff(rows) > 0).all()
     visits = frame if as_it_is else frame.take(rows)
-    for name in options.id:
+    for name in (*options.id, *options.columns(["cluster"])):
         if visits[name].dtype.kind == "f":
             visits[name] = values.whole_as_integers(visits[name])
         elif visits[name].dtype == "Int64":
@@ -50,9 +50,8 @@ def build_cohort(
     firsts = np.flatnonzero(np.diff(records.child[rows], prepend=np.int32(-1)) != 0)
     ids.note_letter_case(records, rows[firsts])
     offsets = np.append(firsts, len(rows))
-    cohort = Cohort(
-        visits, offsets, tuple(options.id), options.age, options.age_unit, options.outcome
-    )
+    roles = tuple(options.id), options.age, options.age_unit, options.outcome
+    cohort = Cohort(visits, offsets, *roles, cluster=options.cluster)
     if (same_age := np.diff(visit, prepend=np.int32(-1)) == 0).any():
         cohort = repeats.settle(cohort, same_age, options)
         audit.append(cohort.audit)

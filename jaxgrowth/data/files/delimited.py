@@ -145,7 +145,8 @@ def _has_row_names(header: list[str], sample: list[list[str]]) -> bool:
 def _text_columns(header: list[str], sample: list[list[str]], options: ReadOptions) -> list[int]:
     """The columns to read as text: ids, dates, and those that begin with labels such as 007."""
     ids = [part for name in options.id for part in (name, *str(name).split(","))]
-    keys = set(map(names.key, (*ids, *names.RECOGNISED["id"], *options.columns(DATE_ROLES))))
+    labels = options.columns([*DATE_ROLES, "cluster"])
+    keys = set(map(names.key, (*ids, *names.RECOGNISED["id"], *labels)))
     return [
         position
         for position, name in enumerate(header)
