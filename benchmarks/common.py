@@ -1,6 +1,7 @@
 """What the benchmarks share: the clock, the peers and the paper's cohort."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import jaxgrowth as jg
 from benchmarks.peers import make_cohort
 
 PEERS = Path(__file__).parent / "peers"
+SHARED = Path(os.environ.get("JAXGROWTH_SHARED", Path(__file__).parents[2] / "shared"))
 COLUMNS = {"id": "id", "age": "agedays", "age_unit": "days", "outcome": "zwfl"}
 
 

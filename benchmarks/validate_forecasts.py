@@ -4,19 +4,22 @@ python -m benchmarks.validate_forecasts [--file content.csv] [--children 40] [--
 """
 
 import argparse
-import os
 from pathlib import Path
 
 import numpy as np
 
 import jaxgrowth as jg
+from benchmarks.common import SHARED
 from jaxgrowth.inference.search.rivals import best_rival
 
-SHARED = Path(os.environ.get("JAXGROWTH_SHARED", Path(__file__).parents[2] / "shared"))
-SDE = {"degree": 3, "random": ["a1", "a2", "a3", "log_sigma"]}
+# A line between each pair of breaks, with a random height at each (van Buuren, 2023).
+STICKS = "bs(t, knots=c(0.08, 0.25, 0.5, 1, 1.5), degree=1, lower_bound=0, upper_bound=2)"
 MODELS = {
-    "SDE with measurement error": jg.PolynomialSDE(**SDE, measurement_error=True),
-    "SDE without": jg.PolynomialSDE(**SDE, measurement_error=False),
+    "GrowthSDE": jg.GrowthSDE(),
+    "The paper's SDE": jg.PolynomialSDE(
+        3, random=["a1", "a2", "a3", "log_sigma"], measurement_error=False
+    ),
+    "Broken stick": jg.LMM(STICKS, STICKS),
 }
 
 
@@ -32,7 +35,7 @@ def main() -> None:
         options.file, id="id", age="agedays", age_unit="days", outcome=options.outcome
     )
     cohort = cohort.select_children(np.arange(cohort.n_children) < options.children)
-    rival = best_rival("lmm", jg.fit(jg.PolynomialSDE(3), cohort)).model
+    rival = best_rival("lmm", jg.fit(jg.GrowthSDE(), cohort)).model
     print("The LMM:", rival.equation())
     scores = jg.cross_validate(
         MODELS | {"LMM": rival},

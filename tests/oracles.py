@@ -140,3 +140,24 @@ def simulate_ou(
     child = np.repeat(np.arange(n), visits)
     columns = {"id": child, "agedays": days.ravel(), "zwfl": z.ravel(), "group": child % 2}
     return pd.DataFrame(columns | {"x": (rng.random(z.size) < 0.3) * 1.0})
+
+
+def over_outliers(y, mean, covariance, error, share, outlier_sd, log_weights=(0.0,)):
+    """One child's exact posterior, summed over every set of outliers. NaN marks a row not seen.
+
+    `mean` and `covariance` are of the true values, and may lead with a grid that has `log_weights`.
+    It gives the log-likelihood, each visit's chance of being an outlier, and a mixture for the true
+    values: its weights, means and covariances.
+    """
+    seen, size = ~np.isnan(y), len(y)
+    mean, covariance = np.reshape(mean, (-1, 1, size)), np.reshape(covariance, (-1, 1, size, size))
+    flags = np.array(list(itertools.product([0, 1], repeat=seen.sum())))
+    errors = (error + 0 * y)[seen] + flags * outlier_sd**2
+    total = covariance[..., seen, :][..., seen] + errors[:, :, None] * np.eye(seen.sum())
+    miss, inverse = (y - mean)[..., seen, None], np.linalg.inv(total)
+    terms = -((miss.mT @ inverse @ miss)[..., 0, 0] + np.linalg.slogdet(2 * np.pi * total)[1]) / 2
+    terms += np.log(np.where(flags, share, 1 - share)).sum(1) + np.reshape(log_weights, (-1, 1))
+    weights, gain = np.exp(terms - logsumexp(terms)), covariance[..., seen] @ inverse
+    means, left = mean + (gain @ miss)[..., 0], covariance - gain @ covariance[..., seen, :]
+    mixture = weights.ravel(), means.reshape(-1, size), left.reshape(-1, size, size)
+    return logsumexp(terms), weights.sum(0) @ flags, *mixture

@@ -10,7 +10,9 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import jaxgrowth as jg
+from benchmarks.peers.growth_exact import child_loglik
 from examples.log_normal_rate import LogNormalOU
+from tests import growth_cases
 from tests.oracles import as_cohort, dense_cohort
 
 SHARED = {"log_sigma": 1.0, "start": 0.0, "sd(start)": 1.0}
@@ -40,6 +42,10 @@ CASES = {
         jg.LMM("t", residual="car1"),
         {"Intercept": 0.0, "t": -1.0, "sd(Intercept)": 0.8, "residual_sd": 0.7, "rho": 0.002},
     ),
+    "GrowthSDE": (
+        jg.GrowthSDE(growth_cases.CUBIC),
+        growth_cases.labelled(growth_cases.TRUTH | {"mean0": -1.0}),
+    ),
 }
 every_model = pytest.mark.parametrize("name", CASES)
 
@@ -56,6 +62,9 @@ def fitted(name, n=1500):
 
 
 def brute_force(name, frame, params):
+    if name == "GrowthSDE":
+        t, p = np.unique(frame["agedays"]) / 365.25, growth_cases.unlabelled(params)
+        return sum(child_loglik(t, y, p, 0) for y in frame["zwfl"].to_numpy().reshape(-1, len(t)))
     if name != "LMM":
         return dense_cohort(frame.assign(group=0, x=0.0), params, 0)[0]
     t = np.unique(frame["agedays"]) / 365.25
@@ -82,7 +91,7 @@ def test_a_simulated_cohort_gives_its_truth_and_its_mean(name):
     assert fit.converged and max(abs(fit.params[k] - x) / fit.se[k] for k, x in truth.items()) < 3.5
     means = jg.population_mean(fit, ages=[40, 160, 320])
     np.testing.assert_allclose(means["mean"], means["observed"], atol=0.06)
-    if name != "LMM":
+    if name not in ("LMM", "GrowthSDE"):
         days = np.log(2) * 365.25 / (np.exp(2) if name == "LogNormalOU" else 7)
         lower, upper = fit.half_life_interval(0.999)
         assert lower < days < upper < 1.5 * lower

@@ -225,3 +225,9 @@ def test_rare_levels_are_counted_in_children_and_named():
     assert rare("flag * x", x=(k % 2) * (k > 9) | (k < 3)) == ["flag = 1 and x = 1 (2 children)"]
     assert rare("pmax(x - 57, 0)", x=k) == ["pmax(x - 57, 0) other than 0 (2 children)"]
     assert rare("t + poly(x, 2)", x=np.where(k, k % 2, 5)) == ["x = 5 (1 child)"]
+
+
+def test_a_natural_spline_with_no_inner_knot_is_a_line():
+    known, matrix = encode("ns(x, df=1)", pd.DataFrame({"x": [0.0, 1, 4]}))
+    np.testing.assert_allclose(matrix[1], [0, 0.25, 1])
+    np.testing.assert_allclose(encode(known.formula, pd.DataFrame({"x": [6.0]}), known)[1][1], 1.5)

@@ -111,7 +111,13 @@ def cubic_spline(
         held = 0 if constraints is None else len(np.atleast_2d(constraints))
         count = _inner_count(df, knots, 2 - held - cyclic)
         placed = _knots(x[memory.rows], count, knots, lower_bound, upper_bound)
-        spline(x[memory.rows], **placed, constraints=constraints, cyclic=cyclic, **options)
+        if placed["knots"] or cyclic or held:
+            spline(x[memory.rows], **placed, constraints=constraints, cyclic=cyclic, **options)
+        else:  # a straight line, which formulaic cannot make
+            memory.state["line"] = [placed["lower_bound"], placed["upper_bound"]]
+    if "line" in memory.state:
+        low, high = memory.state["line"]
+        return {1: (high - x) / (high - low), 2: (x - low) / (high - low)}
     return spline(x, **options)
 
 
