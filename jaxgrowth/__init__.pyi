@@ -1,5 +1,8 @@
 from . import datasets as datasets
 from . import plot as plot
+from .analyses.epidemiology.contrast import contrast as contrast
+from .analyses.epidemiology.prevalence import prevalence as prevalence
+from .analyses.epidemiology.recovery import recovery as recovery
 from .analyses.prediction.correlation import conditional_z as conditional_z
 from .analyses.prediction.correlation import implied_correlation as implied_correlation
 from .analyses.prediction.correlation import regression_to_mean as regression_to_mean

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 import jaxgrowth as jg
+from jaxgrowth.inference.estimands.profiles import Basis
+from jaxgrowth.inference.estimands.variation import Draws
 from jaxgrowth.inference.results.support import Support
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Population, bind
@@ -49,12 +51,19 @@ class Known:
         return self.data.spec
 
     @property
+    def bound(self):
+        return self.data
+
+    @property
     def support(self):
         return Support.of(self.data.cohort).to(self.spec.age_unit).within(*self.spec.age_range)
 
     def populations(self, count):
         vectors = map(self.spec.parameters.vector, self.values[:count])
         return [Population(self.spec, vector, LEAST_FLOOR) for vector in vectors]
+
+    def basis(self, count):
+        return Basis(Draws(self.populations(count)), self.data.cohort, self.support, self.device)
 
 
 def entry_params(fit):

@@ -6,6 +6,7 @@ MAX_ROWS = 100_000_000
 MAX_TEXT_BYTES = 4 * 2**30
 MAX_VISITS_PER_CHILD = 20_000
 MAX_LEVELS = 1_000
+MAX_AGES = 3_000
 
 
 def require_within(count: int, limit: int, subject: str, unit: str, advice: str) -> None:

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from jaxgrowth.analyses.prediction.groups import By, group_children
-from jaxgrowth.analyses.prediction.population_mean import observed_means
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import DataError
+from jaxgrowth.inference.estimands.groups import By, group_children
+from jaxgrowth.inference.estimands.observed import observed_means
 from jaxgrowth.inference.maximum_likelihood.separate_fits import fit_each
 from jaxgrowth.inference.results.support import Support
 from jaxgrowth.models.sde.ou import OU

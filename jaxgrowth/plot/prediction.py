@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 from scipy.ndimage import gaussian_filter1d
 
 from jaxgrowth.analyses.prediction.forecast import forecast as forecast_table
-from jaxgrowth.analyses.prediction.groups import By, Groups, group_children, model_groups
-from jaxgrowth.analyses.prediction.population_mean import observed_means
 from jaxgrowth.analyses.prediction.population_mean import population_mean as mean_table
 from jaxgrowth.analyses.prediction.streams import COLUMNS
 from jaxgrowth.analyses.prediction.streams import streams as streams_table
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import DataError, JaxgrowthError
+from jaxgrowth.inference.estimands.groups import By, Groups, group_children, model_groups
+from jaxgrowth.inference.estimands.observed import observed_means
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.results.support import Support

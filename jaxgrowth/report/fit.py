@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from jaxgrowth import plot
-from jaxgrowth.analyses.prediction.groups import By, group_children, model_groups
 from jaxgrowth.analyses.prediction.streams import stream_groups, streams
 from jaxgrowth.data.checks import check_cohort
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.files import PathLike, check_output
 from jaxgrowth.inference.comparison.table import compare
+from jaxgrowth.inference.estimands.groups import By, few_groups, group_children
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.results.summary import ADVICE
 from jaxgrowth.progress import report
@@ -52,21 +52,15 @@ def write_report(
             0, Section("Status", [Alert(f"The fit did not converge: {fit.failure}."), ADVICE])
         )
     elif fit.bound:
-        groups = _groups(fit) if isinstance(by, str) and by == "auto" else by
+        groups = (
+            few_groups(fit.spec, fit.bound.cohort, MOST_GROUPS)
+            if isinstance(by, str) and by == "auto"
+            else by
+        )
         parts += [_diagnostics(fit), _figures(fit, groups)]
     size = f"{fit.n_children:,} children and {fit.n_visits:,} visits"
     title = f"{fit.model.describe()} for {fit.spec.outcome}"
     write_page(path, title, [*parts, *sections], subtitle=size, inputs=sources)
-
-
-def _groups(fit: Fit) -> list[str]:
-    """As many of the model's categorical covariates as leave few panels."""
-    cohort, chosen = fit.data.cohort, list[str]()
-    for name in model_groups(fit.spec, cohort):
-        count = len(group_children(cohort, [*chosen, name]).keys)
-        if count <= min(MOST_GROUPS, cohort.n_children / 2):
-            chosen.append(name)
-    return chosen
 
 
 def _data(fit: Fit, cohort: Cohort | None) -> Section:

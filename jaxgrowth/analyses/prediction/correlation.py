@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from jaxgrowth.analyses.prediction.arguments import checked_numbers, populations_of
 from jaxgrowth.analyses.prediction.history import too_early
-from jaxgrowth.analyses.prediction.schedule import held_ages, regular_visits, trait_columns
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.prediction.moments import pair_moments
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_number, unknown
+from jaxgrowth.inference.estimands.visits import held_ages, regular_visits, trait_columns
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.models.specification import Specification
 

@@ -1,15 +1,15 @@
 """The user's future values of time-varying columns, as a course for each child."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.prediction.schedule import varying_columns
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import DataError, listing, unknown
+from jaxgrowth.inference.estimands.visits import varying_columns
 from jaxgrowth.models.specification import Bound
 
 Future: TypeAlias = Mapping[str, Any] | pd.DataFrame
@@ -28,8 +28,8 @@ def future_course(
     """
     (owner, ages), cohort, holds = asked, bound.cohort, bound.spec.model.holds_inputs
     names, start = varying_columns(bound.spec, cohort), cohort.ages[cohort.last]
-    if isinstance(future, Mapping):
-        require_known(future, names)
+    if isinstance(future, Mapping) and (extra := [x for x in future if x not in names]):
+        raise DataError(unknown("time-varying column in this model", extra[0], names or ["-"]))
     if not names:
         return None
     if future is None and holds and (ages <= start[owner] + NEXT_VISIT * spacing).all():
@@ -53,11 +53,6 @@ def future_course(
     columns = {x: np.append(cohort.column(x).iloc[cohort.last], values[x]) for x in names}
     frame = pd.DataFrame(columns | {cohort.age: ages}).take(np.lexsort((ages, owner)))
     return replace(cohort, visits=frame, offsets=np.append(0, np.cumsum(np.bincount(owner))))
-
-
-def require_known(given: Mapping[str, Any], names: Sequence[str]) -> None:
-    if extra := [name for name in given if name not in names]:
-        raise DataError(unknown("time-varying column in this model", extra[0], names or ["-"]))
 
 
 def _from_lists(

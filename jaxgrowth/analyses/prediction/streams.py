@@ -1,6 +1,5 @@
 """The paper's streams: the most likely future path from each age and z-score."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.analyses.prediction import schedule
-from jaxgrowth.analyses.prediction.arguments import MAX_AGES, checked_numbers
-from jaxgrowth.analyses.prediction.groups import By, group_children
+from jaxgrowth.analyses.prediction.arguments import Numbers, checked_numbers
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
-from jaxgrowth.data.limits import require_rows
+from jaxgrowth.data.limits import MAX_AGES, require_rows
 from jaxgrowth.engine.prediction.streams import TILE, Front, Steps, advance
 from jaxgrowth.engine.runtime import computing
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_number
+from jaxgrowth.inference.estimands.groups import By, group_children
+from jaxgrowth.inference.estimands.visits import latest_visits, varying_columns
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.specification import Bound
 
@@ -25,8 +25,6 @@ PAPER_DAYS = 730.5
 PAPER_STARTS = np.array([0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
 PAPER_Z = np.arange(-4, 2.25, 0.5)
 PATHS, STEPS = 80, 23  # in one call. The paper's grid has 78 paths of up to 91 steps.
-
-Numbers = float | Sequence[float] | np.ndarray
 
 
 class _Grid(NamedTuple):
@@ -143,10 +141,8 @@ def dealing(seed: int, age: float) -> np.random.Generator:
 def _features(bound: Bound, who: np.ndarray, ages: np.ndarray) -> np.ndarray:
     """`[age, feature, child]`. Inputs stay as at a child's latest visit, or else at its first."""
     cohort, counts = bound.cohort, np.full(len(who), len(ages))
-    rows = schedule.latest_visits(cohort, who, ages).ravel()
-    varying = {
-        x: cohort.column(x).array.take(rows) for x in schedule.varying_columns(bound.spec, cohort)
-    }
+    rows = latest_visits(cohort, who, ages).ravel()
+    varying = {x: cohort.column(x).array.take(rows) for x in varying_columns(bound.spec, cohort)}
     since = np.maximum(ages, cohort.ages[cohort.first[who], None]).ravel()
     flat = schedule.features_at(bound, who, counts, since, cohort.ages[rows], varying)
     return np.reshape(flat, (-1, len(who), len(ages))).transpose(2, 0, 1)

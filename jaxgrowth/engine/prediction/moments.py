@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +15,7 @@ from jaxgrowth.engine.integration.truncated import rate_rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.effects import Effects
 from jaxgrowth.engine.likelihood.linear_effects import product, transpose
-from jaxgrowth.engine.prediction.future import carry_forward
+from jaxgrowth.engine.prediction.future import carry_forward, normal_cdf
 from jaxgrowth.engine.runtime import kernel, settle
 from jaxgrowth.engine.state_space.matrices import apply, dot, times
 from jaxgrowth.engine.state_space.transition import State
@@ -38,8 +38,18 @@ def _means(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Arr
     return expectation(nodes, sum(p < layout.n_shape for p in layout.random), at_node)[1]
 
 
-@kernel
-def _pairs(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Array) -> Array:
+class _Pair(NamedTuple):
+    """Two measured values at one node. They are normal, but for each one's chance of an outlier."""
+
+    mean: Array
+    covariance: Array
+    outlier_share: Any
+    outlier_variance: Any
+
+
+def _over_pairs(
+    layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Array, measure: Callable
+) -> Array:
     effects = settle(Effects.of(layout, slots))
 
     def at_pass(swept: list[Array]) -> tuple[Array, Array]:
@@ -64,33 +74,69 @@ def _pairs(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Arr
         def at_node(u: list[Array]) -> tuple[Array, Array]:
             both = product(jnp.stack([early.mean, late.mean]), effects.loadings(u).matrix)
             own = jnp.array([[early.variance, shared], [shared, late.variance]])
-            second = product(both, transpose(both)) + own * effects.noise_variance(u)
-            second += jnp.eye(2)[..., None] * times(*layout.outliers(effects.parameters(u)))
-            found = jnp.stack([*both[:, 0], second[0, 0], second[1, 1], second[0, 1]])
-            return 0 * slots[0] - sum(value**2 for value in u) / 2, found
+            own *= (noise := effects.noise_variance(u))
+            if len(both[0]) > 1:
+                own += product(both[:, 1:], transpose(both[:, 1:]))
+            found = measure(_Pair(both[:, 0], own, *layout.outliers(effects.parameters(u))))
+            prior = jnp.where(noise > 0, 0 * slots[0] - sum(value**2 for value in u) / 2, -jnp.inf)
+            return prior, jnp.stack(found)
 
         return expectation(nodes, layout.n_nonlinear, at_node, swept)
 
     return expectation(nodes, layout.n_swept, at_pass)[1]
 
 
+@kernel
+def _pairs(layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Array) -> Array:
+    def measure(pair: _Pair) -> list[Array]:
+        second = pair.covariance + pair.mean[:, None] * pair.mean
+        extra = times(pair.outlier_share, pair.outlier_variance)
+        return [*pair.mean, second[0, 0] + extra, second[1, 1] + extra, second[0, 1]]
+
+    return _over_pairs(layout, slots, nodes, visits, count, measure)
+
+
+@kernel
+def _chances(
+    layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Array, values: Array
+) -> Array:
+    def measure(pair: _Pair) -> list[Array]:
+        (early, late), (first, threshold), covariance = pair.mean, values, pair.covariance
+        # Along a leading axis, a visit is sound or an outlier.
+        chance, extra = jnp.ones((1, 1)), jnp.zeros((1, 1))
+        if layout.memory:
+            chance = jnp.stack([1 - pair.outlier_share, pair.outlier_share])
+            extra = jnp.stack([0 * first, pair.outlier_variance])
+        sharpness = lax.rsqrt(covariance[0, 0] + extra)
+        z, slope = (first - early) * sharpness, covariance[0, 1] * sharpness
+        density, mean = chance * sharpness * jnp.exp(-z * z / 2), late + slope * z
+        variance = (covariance[1, 1] - slope**2)[:, None] + extra
+        above = (chance * normal_cdf((mean - threshold)[:, None] * lax.rsqrt(variance))).sum(1)
+        given = [1.0, mean, mean**2 + (chance * variance).sum(1), above]
+        below = chance * normal_cdf((threshold - late) * lax.rsqrt(covariance[1, 1] + extra))
+        return [below.sum(0), *((density * x).sum(0) for x in given)]
+
+    return _over_pairs(layout, slots, nodes, visits, count, measure)
+
+
 def _over_prior(
-    moments: Callable, layout: Layout, slots: Any, visits: np.ndarray, device: str, typical: bool
+    moments: Callable, layout: Layout, arrays: list[np.ndarray], device: str, typical: bool = False
 ) -> np.ndarray:
-    layout, capacity = replace(layout, given=False), round_up(count := len(visits) - 1, _ROWS)
+    """`arrays` are the slots, the visits, and whatever else the kernel `moments` takes."""
+    layout, capacity = replace(layout, given=False), round_up(count := len(arrays[1]) - 1, _ROWS)
     # A plain pair has so few rows that it can take many more children at a time.
-    is_plain = moments is _pairs and count == 2
+    is_plain = moments is not _means and count == 2
     capacity, width = (2, 4 * CPU_WIDTH) if is_plain else (capacity, CPU_WIDTH)
     cut = replace(layout, rate_sign=0.0) if typical else layout
 
-    def one(slots: np.ndarray, visits: np.ndarray) -> Array:
+    def one(slots: np.ndarray, visits: np.ndarray, *rest: np.ndarray) -> Array:
         prior = prior_placement(layout, width)
         sizes = (1, 1) if typical else (RATE_NODES, OTHER_NODES)
-        own = rate_rule(cut, slots, prior, sizes[0])
+        nodes = Nodes(prior, make_rule(Effort(sizes[1])), rate_rule(cut, slots, prior, sizes[0]))
         rows = visits[np.minimum(np.arange(capacity + 1), count)]
-        return moments(layout, slots, Nodes(prior, make_rule(Effort(sizes[1])), own), rows, count)
+        return moments(layout, slots, nodes, rows, count, *rest)
 
-    return in_lanes(one, [slots, visits], width, device)
+    return in_lanes(one, arrays, width, device)
 
 
 def mean_paths(
@@ -99,7 +145,7 @@ def mean_paths(
     """`[age, child]`, from `features` `[age, feature, child]`."""
     visits = np.concatenate([features[:1], features])
     visits[0, 0] = np.minimum(entry, visits[1, 0])
-    return _over_prior(_means, layout, slots, visits, device, False)[: len(features)]
+    return _over_prior(_means, layout, [slots, visits], device)[: len(features)]
 
 
 def pair_moments(
@@ -110,4 +156,16 @@ def pair_moments(
     `visits` is `[row, feature, case]`: the entry, then as many steps to the earlier age as from it
     to the later. With `typical`, the nonlinear effects are zero.
     """
-    return _over_prior(_pairs, layout, slots, visits, device, typical)
+    return _over_prior(_pairs, layout, [slots, visits], device, typical)
+
+
+def pair_chances(
+    layout: Layout, slots: np.ndarray, visits: np.ndarray, values: np.ndarray, device: str
+) -> np.ndarray:
+    """`[5, case]`, for `visits` as in `pair_moments`. `values` are a first value and a threshold.
+
+    The first row is the chance that the later value is under the threshold. The second is in
+    proportion to the first value's density. The rest are that, times what is then expected of the
+    later value, of its square, and of its being at or over the threshold.
+    """
+    return _over_prior(_chances, layout, [slots, visits, values], device)

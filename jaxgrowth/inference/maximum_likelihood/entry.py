@@ -4,11 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.engine.integration.rules import Effort
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.inference.optimise.convergence import maximise
 from jaxgrowth.inference.optimise.objective import Objective
 from jaxgrowth.inference.optimise.problem import Problem
 from jaxgrowth.models.specification import Bound, Population, bind
+
+STEP = 1e-3  # in a parameter's plausible range
 
 
 def from_entry(bound: Bound, population: Population, device: str) -> Population:
@@ -33,3 +37,34 @@ def from_entry(bound: Bound, population: Population, device: str) -> Population:
             "Fit with first_visit='model'."
         )
     return Population(problem.bound.spec, chart.vector(optimum.x[0]), problem.marginal.floor)
+
+
+def entry_error(
+    cohort: Cohort, population: Population, device: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """What `from_entry` estimated afresh follows the fit's estimates, and has an error of its own.
+
+    This gives the derivative `[fit's element, element]` of the `population`'s vector, and that
+    error's covariance.
+    """
+    bound, vector = bind(population.spec, cohort), population.vector
+    problem = Problem.of(bound, device, population.floor)
+    parameters, marginal = bound.spec.parameters, problem.marginal
+    of_start = parameters.with_role("start")
+    own = parameters.linear & (of_start | (not bound.spec.layout.has_start))
+    sizes = np.sqrt(np.mean(bound.covariates**2, 1))[parameters.slot_map.column]
+    steps = (STEP * problem.guess.scale[parameters.owner] / sizes)[own]
+    placed = marginal.evaluate(vector, Effort(5, 30, 0.1), None)
+    gradient, *moved = (
+        marginal.evaluate(vector + step, Effort(5), placed).gradient
+        for step in [0, *(np.eye(len(vector))[own] * steps[:, None])]
+    )
+    information = (gradient - np.array(moved)) / steps[:, None]
+    # A little more keeps the start finite where no child is seen near the cohort's entry.
+    square = information[:, own] + np.diag((STEP / 100 / steps) ** 2)
+    covariance = np.zeros((len(vector), len(vector)))
+    covariance[np.ix_(own, own)] = inverse = np.linalg.inv((square + square.T) / 2)
+
+    follows = np.eye(len(vector))[~of_start]
+    follows[:, own] = -follows[:, ~own] @ information[:, ~own].T @ inverse
+    return follows, covariance

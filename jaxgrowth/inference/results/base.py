@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort, audit_table
-from jaxgrowth.errors import JaxgrowthError, require_number
+from jaxgrowth.errors import JaxgrowthError, ModelError, require_number
 from jaxgrowth.files import PathLike
+from jaxgrowth.inference.estimands.profiles import Basis
+from jaxgrowth.inference.estimands.variation import Draws, Variation
 from jaxgrowth.inference.results.summary import Shown, Summary
 from jaxgrowth.inference.results.support import Spans, Support
 from jaxgrowth.inference.results.visits import judge_visits
@@ -107,6 +109,17 @@ class Estimate(Shown, ABC):
     def populations(self, count: int) -> list[Population]:
         """At most `count` equally likely populations to predict from, first visits modelled."""
         return self.from_entry.draws(count)
+
+    def variation(self, draws: int) -> Variation:
+        """The uncertainty of `from_entry`. A Posterior gives at most `draws` of its own."""
+        if self.model.first_visit_rule.leaves_entry_open and self.spec.layout.given:
+            raise ModelError("This LMM's draws say little of the mean. Use first_visit='model'.")
+        return Draws(self.populations(draws))
+
+    def basis(self, draws: int) -> Basis:
+        """What means, differences, recovery and prevalence are worked out from."""
+        cohort = self.bound.cohort if self.bound else None
+        return Basis(self.variation(draws), cohort, self.support, self.device)
 
     def fitted_populations(self, count: int) -> list[Population]:
         """As `populations`, but under the first-visit rule that was fitted."""

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from jaxgrowth.errors import JaxgrowthError, listing
+from jaxgrowth.inference.estimands.variation import Linearised
 from jaxgrowth.inference.intervals.limits import normal_quantile, wald_limits
 from jaxgrowth.inference.intervals.ridge import Ridge
 from jaxgrowth.inference.maximum_likelihood import child_effects, entry
@@ -196,6 +197,15 @@ class Fit(Estimate):
 
     def _estimate_entry(self) -> Population:
         return entry.from_entry(self.data, self.population, self.device)
+
+    def variation(self, draws: int) -> Linearised:
+        return Linearised(self.from_entry, self.vector_covariance, *self._entry_error)
+
+    @cached_property
+    def _entry_error(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.model.first_visit_rule.leaves_entry_open:
+            return entry.entry_error(self.data.cohort, self.from_entry, self.device)
+        return np.eye(self.n_params), np.zeros((self.n_params, self.n_params))
 
     def require_converged(self) -> None:
         if self.failure:

@@ -147,7 +147,7 @@ def test_streams_are_counted_within_each_group(paths):
         ({"by": "zwfl"}, "changes within"),
         ({"by": "sight"}, "Did you mean 'site'"),
         ({"step": 0}, "step must be positive"),
-        ({"step": [1, 2]}, "one number"),
+        ({"step": [1, 2]}, "a finite number"),
         ({"start_ages": [900]}, "no room"),
         ({"end": 1500}, "Too few children were seen near the age 1500"),
         ({"start_ages": [0]}, "No child had been seen"),

@@ -1,0 +1,1 @@
+"""The results of a study: differences between groups, recovery, prevalence and episodes."""

@@ -1,0 +1,63 @@
+"""The share of children under a threshold, as observed or as a fit implies."""
+
+import pandas as pd
+
+from jaxgrowth.analyses.prediction.arguments import Numbers, checked_numbers, query_of
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.errors import JaxgrowthError, require_number
+from jaxgrowth.inference.estimands import observed, tables
+from jaxgrowth.inference.estimands.groups import By, group_children
+from jaxgrowth.inference.estimands.profiles import Setting
+from jaxgrowth.inference.results.base import Estimate
+from jaxgrowth.inference.results.support import Support
+
+COLUMNS = ("age", "estimate", "se", "lower", "upper", "children")
+
+
+def prevalence(
+    source: Cohort | Estimate,
+    ages: Numbers | None = None,
+    *,
+    threshold: float = -2,
+    by: By = None,
+    window: float | None = None,
+    at: Setting | None = None,
+    level: float = 0.95,
+    extrapolate: bool = False,
+    draws: int = 400,
+    device: str | None = None,
+) -> pd.DataFrame:
+    """The share of children who measure under `threshold` at each of `ages`, by default monthly.
+
+    If `source` is a Cohort, the `estimate` is observed, from the `visits` within `window` of each
+    age (by default half a month, for a study of a few years). Each of the `children` counts once,
+    by the share of its visits there that were low. If it is a Fit or a Posterior, the estimate is
+    the model's, for measured values, and stands beside the `observed` one.
+
+    `by` names the columns to group on, and `level` is the probability from `lower` to `upper`. For
+    a fit, `at`, `extrapolate`, `draws` and `device` are as in `population_mean`.
+    """
+    threshold = require_number("threshold", threshold)
+    grid = None if ages is None else checked_numbers(ages, "ages")
+    if not isinstance(source, Cohort):
+        if window is not None:
+            raise JaxgrowthError("window is for a Cohort. A fit's prevalence is at exact ages.")
+        taken = (*COLUMNS, "observed", "extrapolated")
+        query = query_of(source, taken, by, at, level, extrapolate, draws, device)
+        query.require_answers(grid := source.support.round_ages() if grid is None else grid)
+        return tables.implied_prevalence(query, grid, threshold)
+    if at:
+        raise JaxgrowthError("`at` needs a fit. Use `by` to group a Cohort.")
+    support = Support.of(source).to(source.age_unit)
+    grid = support.round_ages() if grid is None else grid
+    window = (
+        observed.usual_window(support) if window is None else require_number("window", window, 0)
+    )
+    groups = group_children(source, by, (*COLUMNS, "visits"))
+    parts = observed.observed_prevalence(source, groups, grid, threshold, window, level)
+    if not any(part["children"].any() for part in parts):
+        raise JaxgrowthError(
+            f"No visit is within {window:.3g} {source.age_unit} of those ages. The cohort covers "
+            f"{support}. Choose other ages, or a wider window."
+        )
+    return groups.label([part.assign(age=grid)[["age", *part]] for part in parts])

@@ -1,0 +1,1 @@
+"""What an estimate implies in the outcome's units: means, differences, recovery and prevalence."""

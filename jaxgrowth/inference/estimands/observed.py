@@ -1,0 +1,87 @@
+"""What was measured near some ages, with errors that allow for a child's several visits."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.inference.estimands.groups import Groups
+from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.results.support import Support
+
+
+def usual_window(support: Support) -> float:
+    """How far a visit may be from an age: half the spacing of the default ages."""
+    return float(np.diff(support.round_ages(), prepend=-np.inf).min() / 2)
+
+
+def _near(cohort: Cohort, ages: np.ndarray, window: float) -> Iterator[tuple[np.ndarray, ...]]:
+    """For each age, the visits within `window`, and where each child's begin among them."""
+    order = np.argsort(cohort.ages, kind="stable")
+    for begin, end in np.searchsorted(cohort.ages[order], ages[:, None] + [-window, window]):
+        rows = np.sort(order[begin:end])
+        yield rows, np.flatnonzero(np.diff(cohort.child[rows], prepend=-1))
+
+
+def observed_means(
+    cohort: Cohort, groups: Groups, ages: np.ndarray, support: Support
+) -> list[pd.DataFrame]:
+    """For each group, the mean of the visits in the usual window of each age."""
+    found = np.empty((len(groups.keys), len(ages), 3))
+    for k, (rows, runs) in enumerate(_near(cohort, ages, usual_window(support))):
+        group, values, size = groups.codes[cohort.child[rows]], cohort.values[rows], len(found)
+        count, children = (np.bincount(x, minlength=size) for x in (group, group[runs]))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            mean = np.bincount(group, values, size) / count
+            by_child = np.add.reduceat(values - mean[group], runs)
+            squares = np.bincount(group[runs], by_child**2, size) * children / (children - 1)
+            found[:, k].T[:] = mean, np.where(children > 1, np.sqrt(squares) / count, np.nan), count
+    columns = ["observed", "observed_se", "n"]
+    return [pd.DataFrame(part, columns=columns).astype({"n": int}) for part in found]
+
+
+def observed_prevalence(
+    cohort: Cohort, groups: Groups, ages: np.ndarray, threshold: float, window: float, level: float
+) -> list[pd.DataFrame]:
+    """For each group. A child counts once at an age, by the share of its visits that were low."""
+    found, units = np.empty((len(groups.keys), len(ages), 6)), units_of(cohort)
+    for k, (rows, runs) in enumerate(_near(cohort, ages, window)):
+        visits, child = np.diff(runs, append=len(rows)), cohort.child[rows[runs]]
+        low = np.add.reduceat(1.0 * (cohort.values[rows] < threshold), runs) / visits
+        for j, own in enumerate(groups.split(child)):
+            share = mean_share(low[own], units[child[own]], level)
+            found[j, k] = *share, len(own), visits[own].sum()
+    columns = ["estimate", "se", "lower", "upper", "children", "visits"]
+    whole = dict.fromkeys(columns[-2:], int)
+    return [pd.DataFrame(part, columns=columns).astype(whole) for part in found]
+
+
+def units_of(cohort: Cohort) -> np.ndarray:
+    """For each child, the unit that is taken to be independent of the others."""
+    return np.arange(cohort.n_children)
+
+
+def unit_variance(influence: np.ndarray, units: np.ndarray) -> float:
+    """Of an estimate on which each row, which belongs to one of the `units`, has an `influence`."""
+    return float(np.sum(np.bincount(pd.factorize(units)[0], influence) ** 2))
+
+
+def mean_share(shares: np.ndarray, units: np.ndarray, level: float) -> tuple[float, ...]:
+    """The mean of `shares`, with its error and its limits."""
+    if not (count := len(shares)):
+        return (np.nan,) * 4
+    variance = unit_variance((shares - (mean := shares.mean())) / count, units)
+    return mean, np.sqrt(variance), *wilson(mean, variance, count, level)
+
+
+def wilson(share: float, variance: float, count: float, level: float) -> tuple[float, float]:
+    """Wilson's limits, for as many independent trials as would give `variance`.
+
+    A share with no variance, as of 0 or 1, takes their number to be `count`.
+    """
+    size = share * (1 - share) / variance if variance > 1e-20 and 0 < share < 1 else count
+    added = normal_quantile(level) ** 2 / size
+    reach = np.sqrt(added * share * (1 - share) + added**2 / 4)
+    lower, upper = (share + added / 2 + np.array([-reach, reach])) / (1 + added)
+    return float(np.clip(lower, 0, share)), float(np.clip(upper, share, 1))
