@@ -41,6 +41,13 @@ class Layout(Module):
     n_states: int = field(static=True, default=1)
     memory: int = field(static=True, default=0)
     """The visits over which the filter tells outliers apart exactly, or 0 with no outliers."""
+    shifted: bool = field(static=True, default=False)
+    """Whether the last linear parameter is not the process's, and just adds to every value."""
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether a child's visits are jointly normal."""
+        return not (self.n_nonlinear or self.memory)
 
     @property
     def noise(self) -> int:

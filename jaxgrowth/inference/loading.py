@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.cohort import Cohort, require_cohort
+from jaxgrowth.data.options import spelled
 from jaxgrowth.engine.runtime import choose_device
 from jaxgrowth.errors import DataError
 from jaxgrowth.files import PathLike
@@ -14,7 +15,7 @@ from jaxgrowth.inference.optimise.problem import Problem
 from jaxgrowth.inference.results.base import fingerprint
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
-from jaxgrowth.models.specification import bind
+from jaxgrowth.models.specification import Bound, Specification, bind
 from jaxgrowth.storage import redundancy
 from jaxgrowth.storage.migrations import migrate
 from jaxgrowth.storage.records import read_record
@@ -37,8 +38,18 @@ def load(path: PathLike, cohort: Cohort | None = None, *, model: Model | None = 
     return result if cohort is None else join(result, cohort)
 
 
+def _bind(spec: Specification, cohort: Cohort) -> Bound:
+    require_cohort(cohort)
+    if spec.cluster is not None and cohort.cluster is None:
+        raise DataError(
+            f"The saved result has a level for each {spec.cluster}. Read the cohort with "
+            f"{spelled('cluster', spec.cluster)}."
+        )
+    return bind(spec, cohort)
+
+
 def _fit_with(fit: Fit, cohort: Cohort) -> Fit:
-    bound = bind(fit.spec, cohort)
+    bound = _bind(fit.spec, cohort)
     if fit.reml:
         found = Objective([Problem.of(bound)], reml=True).begin([fit.vector]).detail[0].loglik
     else:
@@ -55,7 +66,7 @@ def _fit_with(fit: Fit, cohort: Cohort) -> Fit:
 
 
 def _posterior_with(posterior: Posterior, cohort: Cohort) -> Posterior:
-    bound = bind(posterior.spec, cohort)
+    bound = _bind(posterior.spec, cohort)
     afresh = replace(posterior, bound=bound, stored=None)
     if afresh.fingerprint != posterior.fingerprint or (
         abs(afresh.loglik_at_mean - posterior.loglik_at_mean) > 0.05

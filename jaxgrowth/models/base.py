@@ -47,6 +47,8 @@ class Model(Module):
     """Whether the value itself is a diffusion, as streams need."""
     has_linear_mean: ClassVar[bool] = False
     """Whether the mean is a regression that the variances leave alone."""
+    level_parameter: ClassVar[str | None] = None
+    """The parameter that adds the same to all of a child's values, if there is one."""
     keeps_every_part: ClassVar[bool] = False
     """Whether anchors hold whatever the visits cannot identify, so that nothing is refused."""
     usual_zeros: ClassVar[Mapping[str, str]] = {}

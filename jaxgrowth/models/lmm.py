@@ -69,6 +69,7 @@ class LMM(Model):
     residual: str = "independent"
 
     has_linear_mean = True
+    level_parameter = "Intercept"
     meaning = (
         "Each child's {outcome}, y, is a curve in age for the population, plus any random effects "
         "of the child's own, plus an error at each visit."

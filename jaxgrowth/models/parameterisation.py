@@ -1,7 +1,8 @@
 """Between the labelled parameters that users see and the vector that the engine works on.
 
-The vector holds the terms' coefficients, then the free entries of the random effects' Cholesky
-factor. Every vector is valid, and an SD of zero is an ordinary point of it.
+The vector holds the terms' coefficients, then the clusters' SD if there are any, then the free
+entries of the random effects' Cholesky factor. Every vector is valid, and an SD of zero is an
+ordinary point of it.
 """
 
 import re
@@ -16,7 +17,7 @@ import pandas as pd
 
 from jaxgrowth.engine.likelihood.marginal import SlotMap
 from jaxgrowth.errors import ModelError, listing, unknown
-from jaxgrowth.models.parameters import LINKS, Link, Structure, Term
+from jaxgrowth.models.parameters import CLUSTER_SD, LINKS, Link, Structure, Term
 
 # With no floor, a start of no variance would give a child seen at entry a density of 0 / 0.
 LEAST_FLOOR = 1e-5
@@ -48,23 +49,50 @@ class Parameterisation:
     def n_terms(self) -> int:
         return len(self.structure.terms)
 
+    @cached_property
+    def cluster(self) -> list[int]:
+        """The element of `sd(cluster)`, if there is one."""
+        return [] if self.structure.cluster is None else [self.n_terms]
+
+    @cached_property
+    def n_columns(self) -> int:
+        """Of the covariates. `sd(cluster)` multiplies one more, the cluster's standard normal."""
+        return 1 + max(term.column for term in self.structure.terms)
+
+    @property
+    def first_entry(self) -> int:
+        return self.n_terms + len(self.cluster)
+
     @property
     def size(self) -> int:
-        return self.n_terms + len(self.structure.layout.entries)
+        return self.first_entry + len(self.structure.layout.entries)
 
     @cached_property
     def slot_map(self) -> SlotMap:
         terms, layout = self.structure.terms, self.structure.layout
         entries = range(layout.n_parameters, layout.n_parameters + len(layout.entries))
-        slots = [*(term.parameter for term in terms), *entries]
-        return SlotMap(np.array(slots), np.array([t.column for t in terms] + [0] * len(entries)))
+        pairs = [(term.parameter, term.column) for term in terms]
+        if self.structure.cluster is not None:
+            pairs.append((self.structure.cluster, self.n_columns))
+        return SlotMap(*np.transpose([*pairs, *((slot, 0) for slot in entries)]))
+
+    @cached_property
+    def unknown_cluster_map(self) -> SlotMap:
+        """For a child of no particular cluster: `sd(cluster)` is then a slot, after the others."""
+        slot, column = map(np.copy, self.slot_map)
+        slot[self.cluster], column[self.cluster] = self.structure.layout.n_slots, 0
+        return SlotMap(slot, column)
+
+    def by_element(self, by_column: Any, for_cluster: float) -> np.ndarray:
+        """A value for each element, from one for each covariate."""
+        return np.append(by_column, for_cluster)[self.slot_map.column]
 
     @cached_property
     def owner(self) -> np.ndarray:
         """The child's parameter that each element of the vector moves."""
         layout = self.structure.layout
         rows = [layout.random[i] for i, _ in layout.entries]
-        return np.array([*self.slot_map.slot[: self.n_terms], *rows], dtype=int)
+        return np.array([*self.slot_map.slot[: self.first_entry], *rows], dtype=int)
 
     @cached_property
     def links(self) -> list[Link | None]:
@@ -99,8 +127,9 @@ class Parameterisation:
     @cached_property
     def roots(self) -> np.ndarray:
         """The elements that act through their squares, so that zero is their boundary."""
-        entries = enumerate(self.structure.layout.entries, self.n_terms)
-        return np.array([k for k, (i, j) in entries if i == j] + self.error_root, int)
+        entries = enumerate(self.structure.layout.entries, self.first_entry)
+        diagonal = [k for k, (i, j) in entries if i == j]
+        return np.array(diagonal + self.error_root + self.cluster, int)
 
     @cached_property
     def error_root(self) -> list[int]:
@@ -131,6 +160,7 @@ class Parameterisation:
 
         return [
             *((term.label, kind(term)) for term in structure.terms),
+            *((CLUSTER_SD, "sd") for _ in self.cluster),
             *((f"sd({structure.names[p]})", "sd") for p in structure.shown),
             *((f"cor({names[i]},{names[j]})", "cor") for i, j in self.pairs),
         ]
@@ -164,8 +194,8 @@ class Parameterisation:
         layout = self.structure.layout
         diagonal = [(layout.random.index(p),) * 2 for p in self.structure.shown]
         entries = [*diagonal, *((max(pair), min(pair)) for pair in self.pairs)]
-        rest = [self.n_terms + layout.entries.index(entry) for entry in entries]
-        return np.array([*range(self.n_terms), *rest])[self._order]
+        rest = [self.first_entry + layout.entries.index(entry) for entry in entries]
+        return np.array([*range(self.first_entry), *rest])[self._order]
 
     def label_of(self, element: int | np.integer) -> str:
         return self.labels[list(self.elements).index(int(element))]
@@ -176,7 +206,7 @@ class Parameterisation:
         basis = np.zeros((len(layout.entries), len(layout.random), len(layout.random)))
         for k, entry in enumerate(layout.entries):
             basis[k][entry] = 1
-        return xp.tensordot(vector[..., self.n_terms :], basis, 1)
+        return xp.tensordot(vector[..., self.first_entry :], basis, 1)
 
     def covariance(self, vector: Any, floor: float, xp: Any = np) -> Any:
         """Of the random effects, in the layout's order."""
@@ -192,6 +222,7 @@ class Parameterisation:
         values = [link.report(vector[..., k], xp) if link else vector[..., k] for k, link in links]
         for k in self.errors:
             values[k] = values[k] * xp.where(vector[..., self.errors[0]].real < 0, -1, 1)
+        values += [vector[..., k] * xp.where(vector[..., k].real < 0, -1, 1) for k in self.cluster]
         covariance = self.covariance(vector, floor, xp)
         sd = xp.sqrt(xp.diagonal(covariance, axis1=-2, axis2=-1))
         safe = xp.where(sd.real > 0, sd, 1)
@@ -212,7 +243,7 @@ class Parameterisation:
     def unreported(self, values: Any, cholesky: Callable, xp: Any = np) -> Any:
         """The vector behind the values of `labels`."""
         own, layout = values[np.argsort(self.elements)], self.structure.layout
-        pairs = zip(self.links[: self.n_terms], own)
+        pairs = zip(self.links[: self.first_entry], own)
         terms = [link.unbound(value, xp) if link else value for link, value in pairs]
         spreads = self.factor(own, xp)  # with SDs on the diagonal, and correlations below it
         sd, lower = xp.diag(spreads), xp.tril(spreads, -1)

@@ -1,7 +1,7 @@
 """What a model says of each of a child's parameters, and the structure that follows from that."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,6 +90,7 @@ OUTLIERS = (
     Parameter("outlier_sd", "outlier", "log", natural=True, anchor=1.0),
 )
 START = Parameter("start", "start")
+CLUSTER_SD = "sd(cluster)"
 
 
 class Term(NamedTuple):
@@ -110,6 +111,8 @@ class Structure(NamedTuple):
     """In the order that they are shown."""
     shown: tuple[int, ...]
     """The parameters with a random effect, in the order that they are shown."""
+    cluster: int | None = None
+    """With clusters, the parameter that a cluster's level adds to."""
 
     @classmethod
     def of(
@@ -143,6 +146,24 @@ class Structure(NamedTuple):
             memory=USUAL_MEMORY * ("outlier" in roles),
         )
         return cls(layout, tuple(parameters), tuple(Term(*term) for term in terms), tuple(random))
+
+    def in_clusters(self, level: str | None) -> "Structure":
+        """`level` is a parameter that adds to every value. Lacking one, the model is given one."""
+        if level in self.names:
+            return self._replace(cluster=self.names.index(level))
+        layout, new = self.layout, self.layout.linear.stop
+
+        def moved(position: int) -> int:
+            return position + (position >= new)
+
+        random = tuple(map(moved, layout.random))
+        return Structure(
+            replace(layout, n_linear=layout.n_linear + 1, random=random, shifted=True),
+            (*self.parameters[:new], Parameter("~cluster", "linear"), *self.parameters[new:]),
+            tuple(term._replace(parameter=moved(term.parameter)) for term in self.terms),
+            tuple(map(moved, self.shown)),
+            new,
+        )
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """A model bound to a cohort's levels, knots and ages, so that it can be applied to other data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from jaxgrowth.models.base import Encodings, Model
 from jaxgrowth.models.first_visit import entry_day, rounded_age
 from jaxgrowth.models.parameterisation import Parameterisation
 from jaxgrowth.models.parameters import Structure
+from jaxgrowth.models.starting_values import Guess, Typical
 
 _AGE_STEPS = {"days": 10.0, "weeks": 1.0, "months": 0.5, "years": 0.05}
 
@@ -31,6 +33,8 @@ class Specification:
     """The youngest and oldest ages in `age_unit`, rounded outward."""
     entry_day: float
     """The age of the cohort's entry. A child seen earlier starts at its own first visit."""
+    cluster: str | None = None
+    """The column of clusters, each of which then has a random level."""
 
     @property
     def entry(self) -> float:
@@ -47,11 +51,23 @@ class Specification:
         model, scale = self.model, self.model.time_scale
         unit = "years" if scale == 365.25 else f"units of {scale:g} days"
         options = model.options_in_words(self.structure, self.entry_day)
+        if self.cluster is not None:
+            options.append(f"The children of each {self.cluster} share a random level.")
         return [f"{model.equation()}; t is age in {unit}.", *options]
 
     @cached_property
     def structure(self) -> Structure:
-        return self.model.structure(self.encodings)
+        own = self.model.structure(self.encodings)
+        return own if self.cluster is None else own.in_clusters(self.model.level_parameter)
+
+    def guess(self, cohort: Cohort, features: Sequence[np.ndarray]) -> Guess:
+        """The model's starting values, with those of a parameter that clusters have added."""
+        if not self.layout.shifted:
+            return self.model.guess(self.structure, cohort, features)
+        own = self.model.guess(self.model.structure(self.encodings), cohort, features)
+        added = zip(own[:3], Typical(0, float(np.std(cohort.values)) / 2))
+        arrays = (np.insert(array, self.layout.linear[-1], value) for array, value in added)
+        return own._replace(**dict(zip(own._fields, arrays)))
 
     @property
     def layout(self) -> Layout:
@@ -86,6 +102,11 @@ class Population(NamedTuple):
             factor[-1, -1] = np.hypot(factor[-1, -1], self.floor)
         return factor
 
+    @property
+    def cluster_sd(self) -> float:
+        """The SD of the level that a cluster adds to all of its values, or 0 with no clusters."""
+        return float(np.abs(self.vector[self.spec.parameters.cluster]).sum())
+
     def draws(self, count: int) -> list["Population"]:
         """At most `count` of those that `vector` holds, from all along its first axis."""
         return [self._replace(vector=x) for x in evenly(np.atleast_2d(self.vector), count)]
@@ -94,6 +115,11 @@ class Population(NamedTuple):
         """`[slot, column]`: a child's slots are this times its covariates."""
         slot_map = self.spec.parameters.slot_map
         return slot_map.coefficients(self.spec.layout, n_columns, self.vector, self.floor)
+
+    def unknown_cluster(self, n_columns: int) -> np.ndarray:
+        """`coefficients`, and with clusters one more slot that holds their SD."""
+        sd = np.outer(self.vector[self.spec.parameters.cluster], np.arange(n_columns) == 0)
+        return np.vstack([self.coefficients(n_columns), sd])
 
     def child_means(self, covariates: np.ndarray) -> np.ndarray:
         """`[parameter, child]`, before the random effects."""
@@ -112,6 +138,16 @@ class Bound(NamedTuple):
     """The rows that the model had to leave out."""
     notes: tuple[str, ...] = ()
     """What was decided from the data."""
+
+    @property
+    def is_clustered(self) -> bool:
+        """Whether there are clusters whose levels are yet unknown."""
+        parameters = self.spec.parameters
+        return bool(parameters.cluster) and len(self.covariates) == parameters.n_columns
+
+    def with_levels(self, z: np.ndarray) -> "Bound":
+        """Given each cluster's standard normal `z`, so that the children are independent."""
+        return self._replace(covariates=np.vstack([self.covariates, z[self.cohort.cluster_codes]]))
 
     def take(self, children: np.ndarray) -> "Bound":
         """Some of the children, given as a mask."""
@@ -161,8 +197,11 @@ def check_arguments(model: object, cohort: object) -> None:
 
 
 def bind(model: Model | Specification, cohort: Cohort) -> Bound:
-    """Apply a model to a cohort. A Specification keeps its own encodings and entry."""
+    """Apply a model to a cohort. A Specification keeps its own encodings, entry and
+    whether there are clusters."""
     check_arguments(model, cohort)
+    if isinstance(model, Specification) and model.cluster is None and cohort.cluster is not None:
+        cohort = replace(cohort, cluster=None)
     spec, model = (model, model.model) if isinstance(model, Specification) else (None, model)
     model, notes = model.suited_to(cohort)
     cohort, audit = usable(model, cohort)
@@ -171,7 +210,8 @@ def bind(model: Model | Specification, cohort: Cohort) -> Bound:
         unit, first, last = cohort.age_unit, cohort.ages[cohort.first], cohort.ages[cohort.last]
         step, entry = _AGE_STEPS[unit], entry_day(first * DAYS_PER_UNIT[unit])
         ages = rounded_age(first.min(), first, -step), rounded_age(last.max(), last, step)
-        spec = Specification(model, encoded.encodings, cohort.outcome, unit, ages, entry)
+        roles = cohort.outcome, unit, ages, entry, cohort.cluster
+        spec = Specification(model, encoded.encodings, *roles)
     elif encoded.encodings.keys() - spec.encodings.keys():  # a start has been added to the model
         spec = replace(spec, encodings=encoded.encodings)
     labels = spec.parameters.index

@@ -23,9 +23,13 @@ def fit_summary(fit: Any) -> dict:
         **{name: getattr(fit, name) for name in (*plain, "half_life", "n_children", "n_visits")},
         "half_life_interval": fit.half_life_interval(),
         "params": fit.params.to_dict(),
-        **{name: table[name].to_dict() for name in ("se", "lower", "upper", "p")},
+        "se": fit.se.to_dict(),
+        **{name: table[name].to_dict() for name in ("lower", "upper", "p")},
         "sandwich_se": fit.sandwich_se.to_dict(),
+        "df": fit.degrees_of_freedom().to_dict(),
         "left_out": fit.sample.left_out,
+        **{name: getattr(fit, name) for name in ("n_clusters", "icc")},
+        "icc_interval": fit.icc_interval(),
     }
 
 
@@ -39,7 +43,7 @@ def posterior_summary(posterior: Any) -> dict:
 
 def fit_record(fit: Any, entry: Population | None) -> tuple[str, dict, dict]:
     """The kind, summary and content that `write_record` takes."""
-    content = _content(fit, entry, "vector", "floor")
+    content = _content(fit, entry, "vector", "floor") | {"errors": fit.saved_errors}
     return "fit", fit_summary(fit), content | {"population": population_record(fit.population)}
 
 
@@ -53,6 +57,8 @@ def posterior_record(posterior: Any, entry: Population | None) -> tuple[str, dic
 
 def _content(result: Any, entry: Population | None, *apart: str) -> dict:
     shared = {"fingerprint": result.fingerprint, "from_entry": entry and population_record(entry)}
+    if result.n_clusters and entry:
+        shared["within_clusters"] = result.within_clusters
     return fields_of(result, *_NOT_SAVED, *apart) | shared
 
 
@@ -61,6 +67,7 @@ def fit_from(cls: type[T], record: dict, model: Model | None) -> T:
     from_entry = record["from_entry"] and population_from(record["from_entry"], model)
     stored = {"fingerprint": record["fingerprint"], "from_entry": from_entry}
     stored["misfit"] = record.get("misfit", ())
+    stored |= {name: record.get(name) for name in ("errors", "within_clusters")}
     return rebuild(cls, record, **population._asdict(), stored=stored)
 
 
@@ -74,4 +81,5 @@ def posterior_from(cls: type[T], record: dict, model: Model | None) -> T:
     if entry and entry.vector.shape[-1] == vectors.shape[-1]:
         entry = entry._replace(vector=vectors.reshape(-1, vectors.shape[-1]))
     stored = {name: record[name] for name in ("fingerprint", "loglik_at_mean")}
+    stored["within_clusters"] = record.get("within_clusters")
     return rebuild(cls, record, spec=spec, vectors=vectors, stored=stored | {"from_entry": entry})

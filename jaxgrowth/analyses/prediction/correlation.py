@@ -164,6 +164,7 @@ def _pairs(
             for each in populations:
                 slots = each.coefficients(len(covariates)) @ covariates
                 found = pair_moments(spec.counting_layout, slots, visits, fit.device)
+                found[2:] += each.cluster_sd**2
                 total += share / len(populations) * found
         moments[:, complete] = np.asarray(total)[:, codes]
     mean, sd = moments[:2], np.sqrt(moments[2:4] - moments[:2] ** 2)

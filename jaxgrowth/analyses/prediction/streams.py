@@ -73,7 +73,7 @@ def streams(
     lengths = np.floor((grid.end - grid.starts) / grid.step + 1e-6) + 1
     require_rows(int(lengths.sum()) * len(grid.z) * (FOLDS + 1) * len(groups.keys), "The result")
 
-    parameters = fit.population.child_means(fit.data.covariates)
+    parameters = fit.population.child_means(fit.data_at_levels.covariates)
     for name, effects in fit.random_effects.items():
         parameters[fit.spec.structure.names.index(str(name))] += effects.to_numpy()
     with computing(device or fit.device):

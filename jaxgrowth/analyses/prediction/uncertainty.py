@@ -21,12 +21,13 @@ def coefficient_errors(fit: Estimate, n_columns: int) -> np.ndarray:
     if not isinstance(fit, Fit):
         draws = np.array([each.coefficients(n_columns) for each in fit.populations(DRAWS)])
         return (draws - draws.mean(0)) / np.sqrt(len(draws))
-    spec, root = fit.from_entry.spec, root_of(fit.vector_covariance)
+    spec, root = fit.from_entry.spec, root_of(fit.uncertainty().covariance)
     parameters, layout = spec.parameters, spec.layout
     fitted = ~parameters.with_role("start") | fit.spec.layout.has_start
-    moves = np.zeros((len(root), layout.n_slots, n_columns))
+    moves = np.zeros((len(root), layout.n_slots, n_columns + 1))
     moves[:, parameters.slot_map.slot[fitted], parameters.slot_map.column[fitted]] = root
-    return moves
+    moves[..., parameters.n_columns :] = 0  # a cluster's level is learnt from its own children
+    return moves[..., :n_columns]
 
 
 def estimation_error(fit: Estimate, n_columns: int) -> EstimationError | None:

@@ -33,6 +33,8 @@ class Effort(NamedTuple):
     """The mismatch with a child's posterior at which its nodes stay where they are."""
     memory: int = USUAL_MEMORY
     """Of the filter, where there are outliers; see `Layout`."""
+    levels: int = 3
+    """The nodes for a cluster's level, where there are clusters."""
 
 
 class Rule(Module):
@@ -81,6 +83,12 @@ def ladder(layout: Layout, integration: str = "quadrature", counts: Any = None) 
     memories = [1, 1, 2, 4] if len(efforts) == 2 else [1, 1, 2, 2, 2, *[4] * (len(efforts) - 5)]
     efforts += efforts[-1:] * 2 * (len(efforts) == 2)
     return [effort._replace(memory=memory) for effort, memory in zip(efforts, memories)]
+
+
+def with_levels(efforts: list[Effort], cluster_size: float) -> list[Effort]:
+    """A ladder for clusters. The more children they hold, the more nearly normal a level is."""
+    sizes = [2, 3, *[3] * (cluster_size >= 5), 5, 7, *[9] * len(efforts)]
+    return [effort._replace(levels=size) for effort, size in zip(efforts, sizes)]
 
 
 def _node_ladder(layout: Layout, integration: str, counts: Any) -> list[Effort]:

@@ -34,11 +34,11 @@ class SlotMap(NamedTuple):
     column: np.ndarray
 
     def coefficients(self, layout: Layout, n_columns: int, vector: Any, floor: float) -> Any:
-        """`[slot, column]`."""
-        matrix = np.zeros((layout.n_slots, n_columns))
+        """`[slot, column]`. If the clusters' column is not among them, every level is zero."""
+        matrix = np.zeros((layout.n_slots, n_columns + 1))
         matrix[-1, 0] = floor * layout.has_start
         matrix[self.slot, self.column] = vector
-        return matrix
+        return matrix[:, :n_columns]
 
 
 class Part(NamedTuple):
@@ -132,6 +132,9 @@ class Evaluation:
     @cached_property
     def outer(self) -> np.ndarray:
         """The sum of the outer products of the children's gradients."""
+        return self.children_outer()
+
+    def children_outer(self) -> np.ndarray:
         marginal, pairs = self.marginal, zip(self.marginal.parts, self.integrals)
         return marginal.add_up([marginal.reduce(_outer, part, x.score) for part, x in pairs])
 

@@ -34,9 +34,8 @@ class Tables(Module):
 
 def can_tabulate(layout: Layout) -> bool:
     regression = layout.first_visit == "stationary" and layout.n_shape == 0
-    return (
-        regression and not (layout.given or layout.memory) and 0 < layout.n_linear <= MOST_COLUMNS
-    )
+    is_plain = not (layout.given or layout.memory or layout.shifted)
+    return regression and is_plain and 0 < layout.n_linear <= MOST_COLUMNS
 
 
 def tabulate(visits: Visits, centre: np.ndarray, devices: Sequence[Any]) -> list[Packed]:

@@ -101,7 +101,8 @@ def _chances(
     layout: Layout, slots: Array, nodes: Nodes, visits: Array, count: Array, values: Array
 ) -> Array:
     def measure(pair: _Pair) -> list[Array]:
-        (early, late), (first, threshold), covariance = pair.mean, values, pair.covariance
+        (early, late), (first, threshold, shared) = pair.mean, values
+        covariance = pair.covariance + shared
         # Along a leading axis, a visit is sound or an outlier.
         chance, extra = jnp.ones((1, 1)), jnp.zeros((1, 1))
         if layout.memory:
@@ -162,7 +163,8 @@ def pair_moments(
 def pair_chances(
     layout: Layout, slots: np.ndarray, visits: np.ndarray, values: np.ndarray, device: str
 ) -> np.ndarray:
-    """`[5, case]`, for `visits` as in `pair_moments`. `values` are a first value and a threshold.
+    """`[5, case]`, for `visits` as in `pair_moments`. `values` are a first value, a threshold, and
+    the variance of any further level that the two visits share.
 
     The first row is the chance that the later value is under the threshold. The second is in
     proportion to the first value's density. The rest are that, times what is then expected of the

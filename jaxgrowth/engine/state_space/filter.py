@@ -58,7 +58,11 @@ class System(Module):
         return self.layout.process.step(self.shape, before, visit)
 
     def measure(self, visit: Array) -> Measurement:
-        return self.layout.process.measure(self.shape, visit)
+        own = self.layout.process.measure(self.shape, visit)
+        return replace(own, columns=self._shifted(own.columns, 1.0)) if self.layout.shifted else own
+
+    def _shifted(self, slopes: Vector, by: float) -> Vector:
+        return [*slopes, *[0.0] * (self.layout.n_linear - 1 - len(slopes)), by]
 
     def propagate(self, state: State, step: Transition) -> State:
         return state.propagate(step, self.linear, self.noise)
@@ -76,7 +80,8 @@ class System(Module):
 
     def at_value(self, value: Array) -> State:
         """A state that is the outcome itself, of which only one measured value is known."""
-        return State([self.linear.columns((), value)], [[self.error]])
+        slopes = self._shifted((), -1.0) if self.layout.shifted else ()
+        return State([self.linear.columns(slopes, value)], [[self.error]])
 
     def filled(self, state: State) -> State:
         """With an array for every entry, as a loop must carry it."""

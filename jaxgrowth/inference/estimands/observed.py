@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.inference.estimands.groups import Groups
-from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.intervals.limits import t_quantile
 from jaxgrowth.inference.results.support import Support
 
 
@@ -37,6 +37,9 @@ def observed_means(
             by_child = np.add.reduceat(values - mean[group], runs)
             squares = np.bincount(group[runs], by_child**2, size) * children / (children - 1)
             found[:, k].T[:] = mean, np.where(children > 1, np.sqrt(squares) / count, np.nan), count
+        for j in np.flatnonzero(count) if cohort.cluster else ():
+            units = units_of(cohort)[cohort.child[rows[group == j]]]
+            found[j, k, 1] = np.sqrt(clustered_mean(values[group == j], units)[0])
     columns = ["observed", "observed_se", "n"]
     return [pd.DataFrame(part, columns=columns).astype({"n": int}) for part in found]
 
@@ -59,7 +62,7 @@ def observed_prevalence(
 
 def units_of(cohort: Cohort) -> np.ndarray:
     """For each child, the unit that is taken to be independent of the others."""
-    return np.arange(cohort.n_children)
+    return cohort.cluster_codes
 
 
 def unit_variance(influence: np.ndarray, units: np.ndarray) -> float:
@@ -71,17 +74,32 @@ def mean_share(shares: np.ndarray, units: np.ndarray, level: float) -> tuple[flo
     """The mean of `shares`, with its error and its limits."""
     if not (count := len(shares)):
         return (np.nan,) * 4
-    variance = unit_variance((shares - (mean := shares.mean())) / count, units)
-    return mean, np.sqrt(variance), *wilson(mean, variance, count, level)
+    variance, freedom = unit_variance((shares - (mean := shares.mean())) / count, units), np.inf
+    if (n_units := len(pd.unique(units))) < count:
+        variance, freedom = clustered_mean(shares, units)
+    if n_units == 1 < count:
+        return mean, np.nan, np.nan, np.nan
+    return mean, np.sqrt(variance), *wilson(mean, variance, count, level, freedom)
 
 
-def wilson(share: float, variance: float, count: float, level: float) -> tuple[float, float]:
+def clustered_mean(values: np.ndarray, units: np.ndarray) -> tuple[float, float]:
+    """The variance of the mean, and its degrees of freedom, as `intervals.sandwich` has them."""
+    codes = pd.factorize(units)[0]
+    if len(shares := np.bincount(codes) / len(values)) < 2:
+        return np.nan, np.nan
+    influence = (values - values.mean()) / len(values) / np.sqrt(1 - shares[codes])
+    return unit_variance(influence, codes), max(1 / np.sum(shares**2 / (1 - shares)), 1)
+
+
+def wilson(
+    share: float, variance: float, count: float, level: float, freedom: float = np.inf
+) -> tuple[float, float]:
     """Wilson's limits, for as many independent trials as would give `variance`.
 
     A share with no variance, as of 0 or 1, takes their number to be `count`.
     """
     size = share * (1 - share) / variance if variance > 1e-20 and 0 < share < 1 else count
-    added = normal_quantile(level) ** 2 / size
+    added = t_quantile(level, freedom) ** 2 / size
     reach = np.sqrt(added * share * (1 - share) + added**2 / 4)
     lower, upper = (share + added / 2 + np.array([-reach, reach])) / (1 + added)
     return float(np.clip(lower, 0, share)), float(np.clip(upper, share, 1))

@@ -127,7 +127,8 @@ class Profiles:
                 flat = features[asked].swapaxes(0, 1).reshape(features.shape[1], -1)
                 curves = spec.model.mean_basis(spec.structure, list(flat))
                 curves = curves.reshape(-1, len(asked), slots.shape[-1])
-                return np.einsum("pvk,pak->vak", slots[list(spec.layout.linear)], curves)
+                return np.einsum("pvk,pak->vak", slots[spec.layout.linear[: len(curves)]], curves)
+            slots = slots[: spec.layout.n_slots]
             lanes = slots.reshape(len(slots), -1), np.tile(features, slots.shape[1])
             paths = mean_paths(spec.layout, *lanes, spec.entry, self.basis.device)[asked]
             return paths.reshape(len(asked), *slots.shape[1:]).swapaxes(0, 1)
@@ -154,8 +155,9 @@ class Profiles:
                 leading = array.shape[:-3]
                 return np.broadcast_to(array, (*leading, *shape)).reshape(*leading, -1)
 
-            values = np.array([first, threshold + 0 * first])[:, None, :, None]
-            given = lanes(slots[:, :, None]), lanes(path[:, :, None]), lanes(values)
+            own, cluster_sd = np.split(lanes(slots[:, :, None]), [spec.layout.n_slots])
+            values = lanes(np.array([first, threshold + 0 * first])[:, None, :, None])
+            given = own, lanes(path[:, :, None]), np.vstack([values, np.sum(cluster_sd**2, 0)])
             found = pair_chances(spec.counting_layout, *given, self.basis.device)
             return found.reshape(-1, *shape).swapaxes(0, 1).reshape(shape[0], -1, shape[2])
 
@@ -170,7 +172,7 @@ class Profiles:
             return variation.versions(measure(variation.slots(covariates), features), covariates)
 
         def central(covariates: np.ndarray, features: np.ndarray) -> np.ndarray:
-            slots = variation.population.coefficients(len(covariates)) @ covariates
+            slots = variation.population.unknown_cluster(len(covariates)) @ covariates
             return measure(slots[:, None], features)
 
         few = kinds.thinned()

@@ -6,7 +6,7 @@ tiny imaginary part. Either way, arithmetic on the versions gives those of the r
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -44,7 +44,10 @@ class Variation(ABC):
 
     @abstractmethod
     def slots(self, covariates: np.ndarray) -> np.ndarray:
-        """`[slot, variant, child]`: where to compute a figure. The first is `population`'s."""
+        """`[slot, variant, child]`: where to compute a figure. The first is `population`'s.
+
+        The slots are those of `Population.unknown_cluster`.
+        """
 
     @abstractmethod
     def versions(self, figures: np.ndarray, covariates: np.ndarray) -> np.ndarray:
@@ -70,8 +73,8 @@ class Draws(Variation):
         return len(self.populations)
 
     def slots(self, covariates: np.ndarray) -> np.ndarray:
-        matrices = np.stack([each.coefficients(len(covariates)) for each in self.populations], 1)
-        return matrices @ covariates
+        matrices = [each.unknown_cluster(len(covariates)) for each in self.populations]
+        return np.stack(matrices, 1) @ covariates
 
     def versions(self, figures: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         return figures
@@ -94,6 +97,8 @@ class Linearised(Variation):
     population: Population
     covariance: np.ndarray
     """Of the fit's own vector."""
+    freedom: Callable[[np.ndarray], np.ndarray]
+    """The degrees of freedom of figures, from their gradients `[figure, fit's element]`."""
     follows: np.ndarray
     """`[fit's element, element]`: how the population's vector moves with the fit's."""
     own_covariance: np.ndarray
@@ -103,10 +108,6 @@ class Linearised(Variation):
     def size(self) -> int:
         return len(self.population.vector)
 
-    def freedom(self, gradient: np.ndarray) -> np.ndarray | float:
-        """The degrees of freedom of figures with the `gradient` `[fit's element, figure]`."""
-        return np.inf
-
     @cached_property
     def whole_covariance(self) -> np.ndarray:
         """Of the population's vector."""
@@ -114,26 +115,26 @@ class Linearised(Variation):
 
     def _steps(self, covariates: np.ndarray) -> np.ndarray:
         """`[slot, child]`. Slopes are taken in the slots, since covariates do not add to those."""
-        spec = self.population.spec
-        variances = np.zeros((spec.layout.n_slots, len(covariates)))
-        variances[tuple(spec.parameters.slot_map)] = np.abs(np.diag(self.whole_covariance))
+        variances = 0 * self.population.unknown_cluster(len(covariates))
+        slot_map = self.population.spec.parameters.unknown_cluster_map
+        variances[slot_map] = np.abs(np.diag(self.whole_covariance))
         se = np.sqrt(variances @ covariates**2)
         return STEP * np.where(se > 0, se, 1)
 
     def slots(self, covariates: np.ndarray) -> np.ndarray:
-        centre = self.population.coefficients(len(covariates)) @ covariates
+        centre = self.population.unknown_cluster(len(covariates)) @ covariates
         moves = np.eye(len(centre), len(centre) + 1, 1)[..., None]
         return centre[:, None] + moves * self._steps(covariates)[:, None]
 
     def versions(self, figures: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-        slot, column = self.population.spec.parameters.slot_map
+        slot, column = self.population.spec.parameters.unknown_cluster_map
         slopes = (figures[1:] - figures[0]) / self._steps(covariates)[:, None]
         return figures[0] + 1j * IMAGINARY * slopes[slot] * covariates[column, None]
 
     def interval(self, versions: np.ndarray, level: float, is_chance: bool = False) -> Interval:
         estimate, gradient = versions[0].real, versions.imag.reshape(len(versions), -1) / IMAGINARY
         variance = np.abs((self.whole_covariance @ gradient * gradient).sum(0))
-        freedom = (self.freedom(self.follows @ gradient) + 0 * variance).reshape(estimate.shape)
+        freedom = self.freedom(np.nan_to_num(self.follows @ gradient).T).reshape(estimate.shape)
         se = np.sqrt(variance).reshape(estimate.shape)
         reach = np.multiply.outer([-1, 1], stdtrit(freedom, central(level)[2]) * se)
         with np.errstate(all="ignore"):

@@ -1,6 +1,6 @@
 """Intervals and tests from the profile of a weakly identified rate."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, stdtr, stdtrit
@@ -14,18 +14,20 @@ class Ridge(NamedTuple):
     values: np.ndarray
     """`[point, parameter]`."""
     errors: np.ndarray
-    freedom: int
+    freedom: Any
     """Of a t reference, since with few children the deviance runs above chi-squared. Half of
     the spare children keeps the coverage of cohorts of 30."""
 
     @classmethod
-    def of(cls, table: np.ndarray, n_children: int) -> "Ridge":
+    def of(cls, table: np.ndarray, n_children: int, most_freedom: Any) -> "Ridge":
+        """`most_freedom` is that of the errors: by parameter for `amend`, and else one number."""
         values, errors = np.split(table[:, 1:], 2, axis=1)
-        return cls(table[:, 0], values, errors, max((n_children - values.shape[1]) // 2, 3))
+        freedom = max((n_children - values.shape[1]) // 2, 3)
+        return cls(table[:, 0], values, errors, np.minimum(freedom, most_freedom))
 
-    def reach(self, quantile: float) -> float:
+    def reach(self, quantile: float) -> Any:
         """The t quantile that matches a normal one."""
-        return float(stdtrit(self.freedom, ndtr(quantile)))
+        return stdtrit(self.freedom, ndtr(quantile))
 
     def amend(
         self, table: dict[str, np.ndarray], fixed: np.ndarray, stretch: np.ndarray, z: float
@@ -67,4 +69,4 @@ class Ridge(NamedTuple):
         roots, z = (np.interp(fine, points, x) for x in (self.roots, values))
         least = np.hypot(roots, z / np.interp(fine, points, self.errors[:, parameter])).min()
         least = np.abs(np.interp(zeros, points, self.roots)).min(initial=least)
-        return float(2 * stdtr(self.freedom, -least / stretch))
+        return float(2 * stdtr(self.freedom[parameter], -least / stretch))

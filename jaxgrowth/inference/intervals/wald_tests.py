@@ -5,14 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+from scipy.special import chdtrc, fdtrc
 
 from jaxgrowth.errors import JaxgrowthError, listing, unknown
-from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.intervals.limits import t_quantile, t_test
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.results.summary import formatted
+from jaxgrowth.inference.results.uncertainty import kind_of
 
 Contrast = str | Mapping[str, float]
+_TOO_MANY = (
+    "There are too few clusters or children for a robust test of so many contrasts at once. Test "
+    "fewer, or pass sandwich=False."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,9 +28,12 @@ class WaldTest:
     df: int
     p: float
     table: pd.DataFrame
+    denominator_df: float = np.inf
+    """Where it is finite, `p` is from an F distribution and not chi-squared."""
 
     def __repr__(self) -> str:
-        joint = f"Wald test: chi-squared {self.statistic:.2f} on {self.df} df, p = {self.p:.3g}"
+        by = f" by F on {self.df} and {self.denominator_df:.1f} df" * (self.denominator_df < np.inf)
+        joint = f"Wald test: chi-squared {self.statistic:.2f} on {self.df} df, p = {self.p:.3g}{by}"
         return f"{joint}\n\n{formatted(self.table).to_string()}"
 
 
@@ -45,12 +53,13 @@ def wald_test(
     *,
     value: float | Sequence[float] = 0.0,
     level: float = 0.95,
-    sandwich: bool = False,
+    sandwich: bool | None = None,
 ) -> WaldTest:
     """Test that every contrast equals `value`.
 
     A contrast is a label, or weights by label, as in `{"a1": 1, "a1:site[T.TZ]": 1}`. A list of
-    them is tested jointly.
+    them is tested jointly. `level` and `sandwich` are as in `Fit.table`, so with clusters the
+    errors are robust by default.
     """
     fit.require_converged()
     weights = _weights(fit, contrasts)
@@ -72,10 +81,33 @@ def wald_test(
     if np.abs(along[~kept]).max(initial=0) > 1e-5 * (1 + np.abs(z).max()):
         raise JaxgrowthError("These contrasts cannot all have these values at once.")
     statistic, df = float(np.sum(along[kept] ** 2 / roots[kept])), int(kept.sum())
-    reach = normal_quantile(level) * se
+    gradients = matrix @ fit.jacobian[fit.spec.parameters.index.get_indexer(used)]
+    independent = (axes[:, kept].T / se) @ gradients
+    freedom = fit.uncertainty(sandwich=sandwich).freedom(np.vstack([gradients, independent]))
+    own, joint = np.split(freedom, [len(z)])
+    is_robust = kind_of(fit, sandwich) == "sandwich"
+    p, denominator = _joint(statistic, joint, is_robust)
+    if is_robust and df < np.linalg.matrix_rank(matrix):  # too few units to span the contrasts
+        raise JaxgrowthError(_TOO_MANY)
+    reach = t_quantile(level, own) * se
     columns = {"estimate": estimate, "se": se, "lower": estimate - reach, "upper": estimate + reach}
-    table = pd.DataFrame(columns | {"p": chdtrc(1, z**2)}, index=weights.index)
-    return WaldTest(statistic, df, float(chdtrc(df, statistic)), table)
+    table = pd.DataFrame(columns | {"p": t_test(z, own)}, index=weights.index)
+    return WaldTest(statistic, df, p, table, denominator)
+
+
+def _joint(statistic: float, freedom: np.ndarray, is_robust: bool) -> tuple[float, float]:
+    """The p-value and the denominator's freedom, from that of each independent contrast.
+
+    A sandwich is a noisy matrix, as in Hotelling's test. The model's is noisy only in its scale.
+    """
+    if np.isinf(freedom).all():
+        return float(chdtrc(len(freedom), statistic)), np.inf
+    count, typical = len(freedom), 1 / np.mean(1 / freedom)
+    denominator = typical - is_robust * (count - 1)
+    if denominator <= 0:
+        raise JaxgrowthError(_TOO_MANY)
+    ratio = statistic / count * denominator / typical
+    return float(fdtrc(count, denominator, ratio)), float(denominator)
 
 
 def _weights(fit: Fit, contrasts: Contrast | Sequence[Contrast]) -> pd.DataFrame:

@@ -55,6 +55,14 @@ def effects(bound: Bound, population: Population, nodes: int, device: str) -> Ef
     return Effects(frame(factor @ mean), frame(np.sqrt(np.maximum(variance, 0))), mean)
 
 
+def mixed(one: Effects, other: Effects) -> Effects:
+    """Over two equally likely levels of each child's cluster."""
+    variance = (one.sds**2 + other.sds**2) / 2 + (one.means - other.means) ** 2 / 4
+    return Effects(
+        (one.means + other.means) / 2, variance**0.5, (one.standard + other.standard) / 2
+    )
+
+
 def one_step(bound: Bound, population: Population, estimated: Effects, device: str) -> pd.DataFrame:
     """Each visit's prediction from the earlier ones, with the child's effects plugged in."""
     cohort, layout = bound.cohort, bound.spec.layout

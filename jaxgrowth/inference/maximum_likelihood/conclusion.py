@@ -22,7 +22,7 @@ def _snap(
     """Put SDs that have converged on zero exactly there, and name what is on the boundary."""
     x, boundary = vector.copy(), []
     negligible = np.abs(x) < AT_ZERO * unit
-    is_entry = ~parameters.is_term
+    is_entry = np.arange(len(x)) >= parameters.first_entry
     for root in parameters.roots[negligible[parameters.roots]]:
         row = np.flatnonzero(is_entry & (parameters.owner == parameters.owner[root]))
         rest = row[row != root] if is_entry[root] else row[:0]
@@ -40,7 +40,8 @@ def _is_noiseless(problem: Problem, vector: np.ndarray) -> bool:
     bound, layout = problem.bound, problem.marginal.layout
     if layout.measured or not layout.log_noise:
         return False
-    log_sd = problem.marginal.coefficients(vector)[layout.noise] @ bound.covariates.mean(axis=1)
+    means = bound.covariates.mean(axis=1)
+    log_sd = problem.marginal.coefficients(vector)[layout.noise, : len(means)] @ means
     return bool(log_sd < np.log(NOISELESS * np.ptp(bound.cohort.values)))
 
 

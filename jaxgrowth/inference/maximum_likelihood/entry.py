@@ -52,7 +52,7 @@ def entry_error(
     parameters, marginal = bound.spec.parameters, problem.marginal
     of_start = parameters.with_role("start")
     own = parameters.linear & (of_start | (not bound.spec.layout.has_start))
-    sizes = np.sqrt(np.mean(bound.covariates**2, 1))[parameters.slot_map.column]
+    sizes = parameters.by_element(np.sqrt(np.mean(bound.covariates**2, 1)), 1)
     steps = (STEP * problem.guess.scale[parameters.owner] / sizes)[own]
     placed = marginal.evaluate(vector, Effort(5, 30, 0.1), None)
     gradient, *moved = (

@@ -51,7 +51,8 @@ def fit(
 
     `integration` is "quadrature", which is exact, or "laplace", as in SAS and TMB. `reml` is for
     an LMM. `device` is "cpu", "gpu", or "auto" for a GPU if there is one and the cohort is large.
-    Look at `converged` before using the result.
+    A cohort that was read with a `cluster` adds a random level for each, `sd(cluster)`. Look at
+    `converged` before using the result.
     """
     report("Preparing the data")
     return _only(_fit_batch([(model, cohort)], integration, reml, device))
@@ -115,6 +116,8 @@ def _fit_batch(
         model, cohort = cast(Any, task)
         own = model.model if isinstance(model, Specification) else model
         identifiability.check_options(own, integration, reml)
+        if own is not model and model.cluster != cohort.cluster:
+            model = replace(model, cluster=cohort.cluster)
         if not _is_open(model):
             return bind(model, cohort)
         bound = bind(model.with_errors(outliers and not reml), cohort)
@@ -131,7 +134,8 @@ def _fit_batch(
         for k, problem in enumerate(results):
             if isinstance(problem, Problem):
                 structure = problem.bound.spec.structure
-                alike[jax.tree.structure(structure.layout), structure.terms].append(k)
+                kind = jax.tree.structure(structure.layout), structure.terms, structure.cluster
+                alike[kind].append(k)
         for same in alike.values():
             for k, result in zip(same, _maximise([results[k] for k in same], integration, reml)):
                 results[k] = result
@@ -172,7 +176,8 @@ def _ascend(problems: Sequence[Problem], integration: str, reml: bool) -> list[A
     report("Compiling")
     objective = Objective(problems, integration)
     pilots = [run_pilot(problem, integration) for problem in problems]
-    points = objective.begin([pilot.vector for pilot in pilots])
+    is_near = objective.clustered and all(pilot.correction is not None for pilot in pilots)
+    points = objective.begin([pilot.vector for pilot in pilots], int(is_near))
     checks = (partial(identifiability.check_variances, problem) for problem in problems)
     results = list(map(_guarded, checks, points.detail))
     accepted = np.equal(results, None)  # type: ignore[call-overload]

@@ -91,6 +91,36 @@ def check_design(bound: Bound) -> None:
         cause = "A covariate is constant, or is a combination of the others (collinear)."
         _refuse([term.label for term in own], involved, cause)
     _check_mean(bound)
+    if bound.is_clustered:
+        _check_clusters(bound)
+
+
+def spare_clusters(bound: Bound) -> int:
+    """Their number, less that of the mean's terms that cannot tell their children apart."""
+    cohort, parameters = bound.cohort, bound.spec.parameters
+    columns = np.unique([0, *parameters.slot_map.column[parameters.linear]])
+    if not bound.is_clustered:
+        return cohort.n_children - len(columns)
+    covariates, codes = bound.covariates[columns], cohort.cluster_codes
+    within = covariates - covariates[:, np.unique(codes, return_index=True)[1][codes]]
+    within /= np.linalg.norm(covariates, axis=1, keepdims=True)
+    varying = np.count_nonzero(np.linalg.eigvalsh(within @ within.T) > 1e-12)
+    return cohort.n_clusters - len(columns) + int(varying)
+
+
+def _check_clusters(bound: Bound) -> None:
+    cohort = bound.cohort
+    if cohort.n_clusters == cohort.n_children:
+        raise ModelError(
+            f"No two children share a {cohort.cluster}, so its level cannot be told from the "
+            "child's own. Name the column that groups children, or leave cluster out."
+        )
+    if spare_clusters(bound) < 1:
+        raise ModelError(
+            f"The model's terms give each {cohort.cluster} a mean of its own, so nothing is left "
+            f"to show how clusters differ by chance (there are {cohort.n_clusters:,}). A cluster "
+            "cannot also be a covariate, and a group needs more than one cluster."
+        )
 
 
 def _check_mean(bound: Bound) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.integration.refinement import refine
-from jaxgrowth.engine.integration.rules import Effort, ladder
+from jaxgrowth.engine.integration.rules import Effort
 from jaxgrowth.inference.maximum_likelihood.identifiability import check_options
-from jaxgrowth.inference.optimise.problem import make_marginal
+from jaxgrowth.inference.optimise.problem import ladder_for, make_marginal
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Bound, Population, bind, check_arguments
@@ -42,7 +42,7 @@ def loglik(
 def population_loglik(bound: Bound, population: Population, integration: str, device: str) -> float:
     """Climb the ladder of rules until the value stands still."""
     marginal = make_marginal(bound, population.floor, device)
-    first, *finer = ladder(bound.spec.layout, integration, bound.cohort.counts)[1:]
+    first, *finer = ladder_for(bound, integration)[1:]
     found = [marginal.evaluate(population.vector, first._replace(rounds=30), None)]
 
     def attempt(effort: Effort, _: np.ndarray) -> bool:

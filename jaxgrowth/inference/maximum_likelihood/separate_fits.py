@@ -40,7 +40,7 @@ def fit_each(model: Model, cohort: Cohort, *, device: str = "auto") -> pd.DataFr
             "One child's visits cannot tell measurement error from diffusion. Leave "
             "measurement_error out, or use `fit` on the whole cohort."
         )
-    bound = bind(model.for_one_child(), cohort)
+    bound = bind(model.for_one_child(), replace(cohort, cluster=None))
     if traits := [term.label for term in bound.spec.structure.terms if term.column]:
         raise ModelError(
             f"One child's visits cannot identify {listing(traits)}, which is constant within a "

@@ -124,8 +124,8 @@ class Chart:
 def make_chart(parameters: Parameterisation, guess: Guess, covariates: np.ndarray) -> Chart:
     """The chart for fitting every parameter."""
     owner, column, structure = parameters.owner, parameters.slot_map.column, parameters.structure
-    spread = np.append(1, covariates[1:].std(axis=1))
-    scale = guess.scale[owner] / np.where(spread > 0, spread, 1)[column]
+    spread = parameters.by_element(np.append(1, covariates[1:].std(axis=1)), 2)
+    scale = guess.scale[owner] / np.where(spread > 0, spread, 1)
     elements, layout, rate = tuple(range(parameters.size)), structure.layout, None
     if structure.rate:
         is_intercept, warped = parameters.is_term & (column == 0), structure.rate.link != "log"
@@ -133,7 +133,7 @@ def make_chart(parameters: Parameterisation, guess: Guess, covariates: np.ndarra
         is_log = np.array([parameter.link == "log" for parameter in structure.parameters])[owner]
         power, unit = guess.rate_power[owner], np.maximum(abs(guess.mean[:1]), guess.scale[:1]) / 5
         first = np.arcsinh(guess.mean[:1] / unit) if warped else guess.mean[:1]
-        centring = covariates.mean(axis=1)[column] * (owner == 0) * (column > 0)
+        centring = parameters.by_element(covariates.mean(axis=1), 0) * (owner == 0) * (column > 0)
         powers = power * ~is_log, power * (is_log & is_intercept)
         scale[element], rate = 0.25, Rate(element, warped, unit, first, centring, *powers)
     polar = elements[-len(layout.random) :] if layout.has_start else ()

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgrowth.engine.integration.rules import LAPLACE, ladder
+from jaxgrowth.engine.integration.rules import LAPLACE
+from jaxgrowth.engine.likelihood.clusters.hessian import clustered_hessian
 from jaxgrowth.engine.likelihood.hessian import hessians
 from jaxgrowth.engine.likelihood.marginal import Evaluation, evaluate
 from jaxgrowth.engine.likelihood.restricted import restriction
@@ -13,7 +14,7 @@ from jaxgrowth.inference.optimise.anchors import Anchors
 from jaxgrowth.inference.optimise.ascent import Points, Surface
 from jaxgrowth.inference.optimise.batches import apply, congruent, diagonal, stack, take
 from jaxgrowth.inference.optimise.chart import Chart
-from jaxgrowth.inference.optimise.problem import Problem
+from jaxgrowth.inference.optimise.problem import Problem, ladder_for
 from jaxgrowth.progress import report
 
 REACH = 4.0  # the longest step in a nonlinear coordinate, in its scale
@@ -40,9 +41,9 @@ class Objective(Surface):
         self, problems: Sequence[Problem], integration: str = "quadrature", reml: bool = False
     ) -> None:
         self.problems, self.integration, self.reml = problems, integration, reml
-        self.parameters, layout = problems[0].parameters, problems[0].marginal.layout
+        self.parameters, self.clustered = problems[0].parameters, problems[0].bound.is_clustered
         self.n_children = np.array([problem.marginal.n_children for problem in problems])
-        ladders = [ladder(layout, integration, p.bound.cohort.counts) for p in problems]
+        ladders = [ladder_for(problem.bound, integration) for problem in problems]
         self.ladder, self.top = max(ladders, key=len), np.array(list(map(len, ladders))) - 1
         self._own = stack([(problem.chart, Anchors.of(problem)) for problem in problems])
         self.linear = self.parameters.linear[list(problems[0].chart.elements)]
@@ -65,7 +66,11 @@ class Objective(Surface):
         vectors, nears = chart.vector(x), [detail and detail.evaluation for detail in points.detail]
         efforts = [self.ladder[rung] for rung in points.rung]
         efforts = [e if near else e._replace(rounds=30) for e, near in zip(efforts, nears)]
-        evaluations = evaluate([problem.marginal for problem in problems], vectors, efforts, nears)
+        tasks = [problem.marginal for problem in problems], vectors, efforts, nears
+        if self.clustered:
+            evaluations = [marginal.evaluate(*task) for marginal, *task in zip(*tasks)]
+        else:
+            evaluations = evaluate(*tasks)
         penalty, details = anchors.penalty(chart, x, vectors), np.full(len(x), None)
         kept = chart.jacobian(x), penalty.x_curvature, penalty.last_curvature
         for k, (problem, found) in enumerate(zip(problems, evaluations)):
@@ -96,6 +101,7 @@ class Objective(Surface):
         nodes = np.array([effort.nodes for effort in self.ladder])[points.rung]
         move = (nodes != 1) & (nodes != LAPLACE)
         each = np.where(move, 0.3 / np.maximum(nodes, 1) ** 4.0, 1e-9)
+        each += 1e-7 * (self.clustered and not self.parameters.structure.layout.is_gaussian)
         return self.n_children[points.problem] * each, move
 
     def revised(self, before: Points, after: Points, far: np.ndarray) -> np.ndarray:
@@ -131,13 +137,17 @@ class Objective(Surface):
         return curvature
 
     def curvature(self, points: Points) -> np.ndarray:
-        """Minus the Hessian. Under REML it is that of the likelihood without the restriction."""
+        """Minus the Hessian. Under REML it leaves the restriction out, but for the clusters' SD."""
         parameters, problems = self.parameters, [self.problems[k] for k in points.problem]
         scale = np.array([problem.guess.scale[parameters.owner] for problem in problems])
         slot_scale = np.ones((len(problems), problems[0].marginal.layout.n_slots))
         slot_scale[:, parameters.slot_map.slot] = scale * np.where(parameters.linear, 300, 1)
         marginals, at = [p.marginal for p in problems], [d.evaluation for d in points.detail]
-        curvature = self._in_chart(points, -hessians(marginals, at, slot_scale**-2))
+        if self.clustered:
+            found = np.array(list(map(self._with_clusters, problems, points.detail, slot_scale)))
+        else:
+            found = hessians(marginals, at, slot_scale**-2)
+        curvature = self._in_chart(points, -found)
         chart, bend = self.own(points)[0], np.zeros_like(curvature)
         slope, change = map(np.array, list(zip(*points.detail))[2:4])
         for k in chart.curved:
@@ -145,3 +155,14 @@ class Objective(Surface):
             moved = chart.jacobian(points.x + step * (np.arange(len(self.linear)) == k))
             bend[:, k] = bend[:, :, k] = apply((moved - change).mT, slope) / step
         return curvature - bend
+
+    def _with_clusters(self, problem: Problem, detail: Any, slot_scale: np.ndarray) -> np.ndarray:
+        """The Hessian. Clusters may be so few that REML's part matters for their SD."""
+        at, (k,) = detail.evaluation, self.parameters.cluster
+        hessian = clustered_hessian(at, slot_scale**-2)
+        if self.reml:
+            step = 1e-5 * problem.chart.scale[k] * (np.arange(len(hessian)) == k)
+            ends = (at, problem.marginal.evaluate(at.vector + step, at.effort, at))
+            low, high = (restriction(x.marginal, x, self.linear, problem.guess.scale) for x in ends)
+            hessian[k] = hessian[:, k] = hessian[k] + (high[1] - low[1]) / step[k]
+        return hessian

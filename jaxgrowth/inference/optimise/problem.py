@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxgrowth.engine.blocks import pack
+from jaxgrowth.engine.integration.rules import Effort, ladder, with_levels
+from jaxgrowth.engine.likelihood.clusters.marginal import Clustered
 from jaxgrowth.engine.likelihood.marginal import Marginal
 from jaxgrowth.engine.likelihood.tabulated import can_tabulate, tabulate
 from jaxgrowth.engine.runtime import devices_for
@@ -38,7 +40,19 @@ def make_marginal(
         blocks, shared = tabulate(bound.visits, centre, devices), None
     else:
         blocks = pack(bound.visits, devices)
-    return Marginal(spec.layout, blocks, bound.covariates, spec.parameters.slot_map, floor, shared)
+    given = spec.layout, blocks, bound.covariates, spec.parameters.slot_map, floor
+    if bound.is_clustered:
+        return Clustered(*given, bound.cohort.cluster_codes)
+    return Marginal(*given, shared)
+
+
+def ladder_for(bound: Bound, integration: str) -> list[Effort]:
+    """Ever finer rules for the children's effects, and for any clusters' levels."""
+    cohort = bound.cohort
+    efforts = ladder(bound.spec.layout, integration, cohort.counts)
+    if bound.is_clustered:
+        return with_levels(efforts, cohort.n_children / cohort.n_clusters)
+    return efforts
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +68,7 @@ class Problem:
     ) -> "Problem":
         """With no `floor` it is for fitting alone, and may be tabulated. See `Marginal`."""
         spec, few, centre = bound.spec, subsample(bound, GUESS_CHILDREN), None
-        guess = spec.model.guess(spec.structure, few.cohort, few.visits.features)
+        guess = spec.guess(few.cohort, few.visits.features)
         if floor is None:
             floor = START_FLOOR * float(np.std(few.cohort.values)) * spec.layout.has_start
             centre = guess.mean[spec.layout.linear]
@@ -72,4 +86,5 @@ class Problem:
         factor = np.diag(guess.scale[list(structure.layout.random)])
         factor = factor if guess.factor is None else guess.factor
         means = [guess.mean[term.parameter] * (term.column == 0) for term in structure.terms]
-        return np.array([*means, *(factor[entry] for entry in structure.layout.entries)])
+        level = guess.scale[self.parameters.owner[self.parameters.cluster]] / 3
+        return np.array([*means, *level, *(factor[entry] for entry in structure.layout.entries)])

@@ -15,6 +15,7 @@ from jaxgrowth.errors import JaxgrowthError, ModelError, require_number
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.estimands.profiles import Basis
 from jaxgrowth.inference.estimands.variation import Draws, Variation
+from jaxgrowth.inference.results.clusters import within_variance
 from jaxgrowth.inference.results.summary import Shown, Summary
 from jaxgrowth.inference.results.support import Spans, Support
 from jaxgrowth.inference.results.visits import judge_visits
@@ -38,13 +39,16 @@ class Sample:
     supported_days: Spans = ()
     """The spans of a `Support`. Format 1 has neither them nor the gap."""
     gap_days: float | None = None
+    n_clusters: int | None = None
 
     @classmethod
     def of(cls, bound: Bound) -> "Sample":
         left_out = bound.audit["reason"].value_counts().to_dict() if len(bound.audit) else {}
         means = tuple(bound.covariates.mean(axis=1).tolist())
         cohort, support = bound.cohort, Support.of(bound.cohort)
-        return cls(cohort.n_children, cohort.n_visits, left_out, means, support.spans, support.gap)
+        counts = cohort.n_children, cohort.n_visits
+        clusters = cohort.n_clusters if bound.is_clustered else None
+        return cls(*counts, left_out, means, support.spans, support.gap, clusters)
 
 
 def fingerprint(cohort: Cohort) -> str:
@@ -81,6 +85,11 @@ class Estimate(Shown, ABC):
     @property
     def n_visits(self) -> int:
         return self.sample.n_visits
+
+    @property
+    def n_clusters(self) -> int | None:
+        """None if the cohort had no clusters."""
+        return self.sample.n_clusters
 
     @property
     @abstractmethod
@@ -139,8 +148,9 @@ class Estimate(Shown, ABC):
     @cached_property
     def rate_weights(self) -> np.ndarray:
         """What turns a vector into the first parameter's value at the mean covariates."""
-        slot, column = self.spec.parameters.slot_map
-        return (slot == 0) * np.array(self.sample.covariate_means)[column]
+        parameters = self.spec.parameters
+        means = parameters.by_element(self.sample.covariate_means, 0)
+        return (parameters.slot_map.slot == 0) * means
 
     def half_lives(self, values: np.ndarray) -> np.ndarray:
         """In days, from the rate's parameter. NaN for a model with no constant rate."""
@@ -162,12 +172,35 @@ class Estimate(Shown, ABC):
         figure = f"Half-life of a deviation{where}: {days:.1f} days ({limits})."
         return f"{figure} A child reverts to {target}."
 
+    @cached_property
+    def within_clusters(self) -> tuple[float, np.ndarray]:
+        """A value's variance within a cluster at the mean estimate, and its logarithm's slope."""
+        if self.stored:
+            return self.stored["within_clusters"]
+        centre = self.from_entry._replace(vector=np.atleast_2d(self.from_entry.vector).mean(axis=0))
+        return within_variance(self.data, centre, self.device)
+
+    def iccs(self, vectors: np.ndarray) -> np.ndarray:
+        """The intracluster correlation at vectors near the estimate. NaN with no clusters."""
+        if not self.n_clusters or self.failure:  # type: ignore[attr-defined]
+            return np.nan * vectors[..., 0]
+        (variance, slope), centre = self.within_clusters, np.atleast_2d(self.population.vector)
+        between = vectors[..., self.spec.parameters.cluster[0]] ** 2
+        return between / (between + variance * np.exp((vectors - centre.mean(axis=0)) @ slope))
+
+    def _icc_in_words(self, icc: float, lower: float, upper: float) -> str:
+        return (
+            f"ICC: {icc:.3f} ({lower:.3f} to {upper:.3f}), the share of a measured value's "
+            "variance that lies between clusters."
+        )
+
     def _summary(
         self, status: str, figures: str, table: pd.DataFrame, remarks: list[str]
     ) -> Summary:
         spec, left_out = self.spec, self.sample.left_out.items()
         ages = f"{spec.age_range[0]:g} to {spec.age_range[1]:g} {spec.age_unit}"
         size = f"{self.n_children:,} children, {self.n_visits:,} visits, ages {ages}."
+        size = f"{self.n_clusters:,} clusters, {size}" if self.n_clusters else size
         remarks = [*remarks, *self.notes, *(f"Left out {n:,} rows: {why}." for why, n in left_out)]
         title = f"{self.model.describe()} for {spec.outcome} {status}"
         return Summary.of(title, [*spec.in_words(), size, figures], table, remarks)

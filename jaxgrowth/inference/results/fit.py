@@ -1,23 +1,30 @@
 """The result of fitting a model."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from jaxgrowth.errors import JaxgrowthError, listing
 from jaxgrowth.inference.estimands.variation import Linearised
-from jaxgrowth.inference.intervals.limits import normal_quantile, wald_limits
+from jaxgrowth.inference.intervals.limits import (
+    normal_quantile,
+    sd_limits,
+    t_quantile,
+    t_test,
+    wald_limits,
+)
 from jaxgrowth.inference.intervals.ridge import Ridge
 from jaxgrowth.inference.maximum_likelihood import child_effects, entry
 from jaxgrowth.inference.optimise.batches import congruent
-from jaxgrowth.inference.results import calibration
+from jaxgrowth.inference.results import calibration, clusters
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.summary import ADVICE, Summary
+from jaxgrowth.inference.results.uncertainty import KINDS, Uncertainty, kind_of, uncertainty_of
 from jaxgrowth.models.parameterisation import jacobian
-from jaxgrowth.models.specification import Population
+from jaxgrowth.models.specification import Bound, Population
 from jaxgrowth.storage.results import fit_record
 
 
@@ -56,7 +63,7 @@ class Fit(Estimate):
     @property
     def bic_count(self) -> int:
         """Children for a mixed model, and otherwise the likelihood's terms, as in SAS."""
-        if self.spec.layout.random:
+        if self.spec.layout.random or self.n_clusters:
             return self.n_children
         return self.n_visits - self.n_children * self.model.first_visit_rule.conditioned
 
@@ -74,12 +81,12 @@ class Fit(Estimate):
 
     @property
     def se(self) -> pd.Series:
-        """Standard errors, from the observed information."""
+        """Model-based standard errors, from the observed information."""
         return self._labelled(self._errors(False), "se")
 
     @property
     def sandwich_se(self) -> pd.Series:
-        """Standard errors that assume only that children are independent."""
+        """Standard errors that assume only that clusters, or else children, are independent."""
         return self._labelled(self._errors(True), "sandwich_se")
 
     @property
@@ -87,25 +94,46 @@ class Fit(Estimate):
         """Two-sided Wald tests of zero. An SD has none, since zero is its boundary."""
         return self.table()["p"]
 
-    def cov(self, *, sandwich: bool = False) -> pd.DataFrame:
+    def cov(self, *, sandwich: bool | None = None) -> pd.DataFrame:
         """The covariance of `params`. A correlation with an effect of no variance has none."""
         labels = self.spec.parameters.index
         return pd.DataFrame(self._covariance(sandwich), labels, labels)
 
-    def _vector_covariance(self, sandwich: bool) -> np.ndarray:
-        covariance = self.vector_covariance
-        if not sandwich:
-            return covariance
-        return covariance @ self.score_outer @ covariance * (1 if self.n_children > 1 else np.nan)
+    def degrees_of_freedom(self, *, sandwich: bool | None = None) -> pd.Series:
+        """Of the t reference in `table`: Satterthwaite's, or infinite where it is normal."""
+        by_element = self._freedom(kind_of(self, sandwich))
+        return self._labelled(by_element[self.spec.parameters.elements], "df")
 
-    def _covariance(self, sandwich: bool) -> np.ndarray:
-        return congruent(self._jacobian[None], self._vector_covariance(sandwich)[None])[0]
+    def uncertainty(self, *, sandwich: bool | None = None) -> Uncertainty:
+        """The covariance of `vector`, and the degrees of freedom of any contrast in it."""
+        kind = kind_of(self, sandwich)
+        if kind not in self._computed:
+            self._computed[kind] = uncertainty_of(self, kind)
+        return self._computed[kind]
 
-    def _errors(self, sandwich: bool) -> np.ndarray:
+    def _freedom(self, kind: str) -> np.ndarray:
+        if self.bound is None and self.stored and self.stored["errors"]:
+            return self.stored["errors"][kind]
+        if (key := f"{kind} freedom") not in self._computed:
+            errors = self.uncertainty(sandwich=kind == "sandwich")
+            self._computed[key] = errors.freedom(np.eye(len(self.vector)))
+        return self._computed[key]
+
+    @cached_property
+    def _computed(self) -> dict[str, Any]:
+        return {}
+
+    def _covariance(self, sandwich: bool | None) -> np.ndarray:
+        return congruent(self.jacobian[None], self.uncertainty(sandwich=sandwich).covariance[None])[
+            0
+        ]
+
+    def _errors(self, sandwich: bool | None) -> np.ndarray:
         return np.sqrt(np.abs(np.diag(self._covariance(sandwich))))
 
     @cached_property
-    def _jacobian(self) -> np.ndarray:
+    def jacobian(self) -> np.ndarray:
+        """Of `params` in `vector`."""
         parameters = self.spec.parameters
         change = jacobian(lambda vector: parameters.report(vector, self.floor), self.vector)
         variance = np.diag(parameters.covariance(self.vector, self.floor))
@@ -113,23 +141,29 @@ class Fit(Estimate):
         change[np.flatnonzero(parameters.kinds == "cor")[np.array(undefined, bool)]] = np.nan
         return change
 
-    def intervals(self, level: float = 0.95, *, sandwich: bool = False) -> pd.DataFrame:
+    def intervals(self, level: float = 0.95, *, sandwich: bool | None = None) -> pd.DataFrame:
         """The columns `lower` and `upper` of `table`."""
         return self.table(level, sandwich=sandwich)[["lower", "upper"]]
 
-    def table(self, level: float = 0.95, *, sandwich: bool = False) -> pd.DataFrame:
+    def table(self, level: float = 0.95, *, sandwich: bool | None = None) -> pd.DataFrame:
         """`estimate, se, lower, upper, p` by parameter.
 
         Intervals are Wald's, on scales that keep SDs positive and correlations within ±1. Where the
         rate is weakly identified, intervals and p-values follow its profile likelihood instead.
+
+        `sandwich` chooses robust errors or the model's. The default is robust if the cohort has
+        clusters. The reference is Student's t on `degrees_of_freedom`.
         """
+        freedom = self.degrees_of_freedom(sandwich=sandwich).to_numpy()
         parameters, z = self.spec.parameters, normal_quantile(level)
         estimate, se = parameters.report(self.vector, self.floor), self._errors(sandwich)
-        lower, upper = wald_limits(parameters, self.vector, estimate, se, z)
+        lower, upper = wald_limits(
+            parameters, self.vector, estimate, se, t_quantile(level, freedom)
+        )
         with np.errstate(all="ignore"):
-            p = 2 * ndtr(-np.abs(estimate / se))
+            p = t_test(estimate / se, freedom)
             table = {"estimate": estimate, "se": se, "lower": lower, "upper": upper, "p": p}
-            if ridge := self._ridge:
+            if ridge := self._ridge(freedom):
                 stretch = np.nan_to_num(se / self._errors(False), nan=1)
                 ridge.amend(table, parameters.kinds == "fixed", stretch, z)
         p[(parameters.kinds == "sd") | np.isin(parameters.labels, self.boundary)] = np.nan
@@ -145,13 +179,16 @@ class Fit(Estimate):
         return float(self.half_lives(self.vector @ self.rate_weights))
 
     def half_life_interval(
-        self, level: float = 0.95, *, sandwich: bool = False
+        self, level: float = 0.95, *, sandwich: bool | None = None
     ) -> tuple[float, float]:
         """The limits of `half_life`: from the rate's profile likelihood, if that is weak."""
         weights, z, rate = self.rate_weights, normal_quantile(level), self.spec.structure.rate
-        own, plain = (weights @ self._vector_covariance(x) @ weights for x in (sandwich, False))
-        value, reach = self.vector @ weights, np.array([-z, z]) * np.sqrt(own)
-        if ridge := self._ridge:
+        errors = self.uncertainty(sandwich=sandwich)
+        own, plain = (weights @ x @ weights for x in (errors.covariance, self.vector_covariance))
+        (freedom,) = errors.freedom(weights[None]) if rate else [np.inf]
+        value = self.vector @ weights
+        reach = np.array([-1, 1]) * t_quantile(level, freedom) * np.sqrt(own)
+        if ridge := self._ridge(freedom):
             rates = ridge.values @ weights[self.spec.parameters.elements]
             ends = ridge.rate_limits(rates, np.sqrt(own / plain) * ridge.reach(z))
         else:
@@ -160,9 +197,45 @@ class Fit(Estimate):
         lower, upper = np.sort(self.half_lives(ends))
         return float(lower), float(upper)
 
+    def _ridge(self, freedom: np.ndarray | float) -> Ridge | None:
+        return None if self.ridge is None else Ridge.of(self.ridge, self.n_children, freedom)
+
     @property
-    def _ridge(self) -> Ridge | None:
-        return None if self.ridge is None else Ridge.of(self.ridge, self.n_children)
+    def icc(self) -> float:
+        """The clusters' share of a measured value's variance, at the cohort's ages. Else NaN."""
+        return float(self.iccs(self.vector))
+
+    def icc_interval(
+        self, level: float = 0.95, *, sandwich: bool | None = None
+    ) -> tuple[float, float]:
+        """The limits of `icc`, by the delta method on the ratio of the SDs between and within."""
+        if not (self.n_clusters and self.converged):
+            return np.nan, np.nan
+        (variance, slope), (k,) = self.within_clusters, self.spec.parameters.cluster
+        change = ((np.arange(len(slope)) == k) - self.vector[k] * slope / 2) / np.sqrt(variance)
+        errors, ratio = self.uncertainty(sandwich=sandwich), abs(self.vector[k]) / np.sqrt(variance)
+        se, (freedom,) = np.sqrt(change @ errors.covariance @ change), errors.freedom(change[None])
+        lower, upper = sd_limits(ratio, se, t_quantile(level, freedom)) ** 2
+        return float(lower / (1 + lower)), float(upper / (1 + upper))
+
+    @property
+    def cluster_effects(self) -> pd.DataFrame:
+        """Each cluster's level: its posterior `mean` and `sd`."""
+        if not self.n_clusters:
+            raise JaxgrowthError("This fit has no clusters. Read the cohort with cluster=.")
+        (sd,), (mean, spread) = self.vector[self.spec.parameters.cluster], self._levels
+        return pd.DataFrame(
+            {"mean": sd * mean, "sd": abs(sd) * spread}, self.data.cohort.cluster_ids
+        )
+
+    @cached_property
+    def _levels(self) -> clusters.Levels:
+        return clusters.cluster_levels(self.data, self.population, self.device)
+
+    @cached_property
+    def data_at_levels(self) -> Bound:
+        """`data`, with any clusters at their estimated levels."""
+        return self.data.with_levels(self._levels.mean) if self.n_clusters else self.data
 
     @property
     def random_effects(self) -> pd.DataFrame:
@@ -180,7 +253,8 @@ class Fit(Estimate):
 
         Beside the id, age and outcome: `fitted`, its `sd`, and the standardised `residual`.
         """
-        return child_effects.one_step(self.data, self.population, self._effects, self.device)
+        bound = self.data_at_levels
+        return child_effects.one_step(bound, self.population, self._effects, self.device)
 
     @property
     def residuals(self) -> pd.Series:
@@ -189,7 +263,11 @@ class Fit(Estimate):
 
     @cached_property
     def _effects(self) -> child_effects.Effects:
-        return child_effects.effects(self.data, self.population, self.nodes, self.device)
+        effects = partial(child_effects.effects, population=self.population, nodes=self.nodes)
+        if not self.n_clusters:
+            return effects(self.data, device=self.device)
+        ends = map(self.data.with_levels, self._levels.nodes(2))
+        return child_effects.mixed(*(effects(bound, device=self.device) for bound in ends))
 
     @property
     def population(self) -> Population:
@@ -199,7 +277,7 @@ class Fit(Estimate):
         return entry.from_entry(self.data, self.population, self.device)
 
     def variation(self, draws: int) -> Linearised:
-        return Linearised(self.from_entry, self.vector_covariance, *self._entry_error)
+        return Linearised(self.from_entry, *self.uncertainty(), *self._entry_error)
 
     @cached_property
     def _entry_error(self) -> tuple[np.ndarray, np.ndarray]:
@@ -211,7 +289,7 @@ class Fit(Estimate):
         if self.failure:
             raise JaxgrowthError(f"The fit did not converge ({self.failure}). It cannot be used.")
 
-    def summary(self, level: float = 0.95, *, sandwich: bool = False) -> Summary:
+    def summary(self, level: float = 0.95, *, sandwich: bool | None = None) -> Summary:
         """Text in a terminal, and a table in a notebook."""
         method = "REML" if self.reml else "maximum likelihood"
         if self.spec.layout.n_nonlinear:
@@ -219,17 +297,32 @@ class Fit(Estimate):
             method += f", {self.nodes}-node quadrature" if exact else ", Laplace approximation"
         status = "converged" if self.converged else "DID NOT CONVERGE"
         status += ", on the boundary" * bool(set(self.boundary) - self.model.usual_zeros.keys())
-        errors = "sandwich" if sandwich else "model-based"
-        remarks = [f"{100 * level:g}% intervals; {errors} errors."]
+        remarks = [f"{100 * level:g}% intervals; {self._errors_in_words(sandwich)}."]
         if self.failure:
             remarks = [f"It did not converge: {self.failure}. {ADVICE}"]
         elif self.spec.structure.rate:
             limits = self.half_life_interval(level, sandwich=sandwich)
             remarks.append(self._half_life_in_words(self.half_life, *limits))
+        if self.n_clusters and self.converged:
+            remarks.append(
+                self._icc_in_words(self.icc, *self.icc_interval(level, sandwich=sandwich))
+            )
         remarks += [*self._boundary_in_words(), *self.misfit]
         figures = f"Log-likelihood {self.loglik:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}."
         table = self.table(level, sandwich=sandwich)
         return self._summary(f"({method}): {status}", figures, table, remarks)
+
+    def _errors_in_words(self, sandwich: bool | None) -> str:
+        words = "model-based errors"
+        if kind_of(self, sandwich) == "sandwich":
+            words = (
+                f"errors robust by {self.spec.cluster}" if self.n_clusters else "sandwich errors"
+            )
+        freedom = self.degrees_of_freedom(sandwich=sandwich)
+        if (freedom := freedom[np.isfinite(freedom)]).empty:
+            return words
+        ends = dict.fromkeys(f"{x:,.{int(x < 10)}f}" for x in (freedom.min(), freedom.max()))
+        return f"{words}, and t on {' to '.join(ends)} degrees of freedom"
 
     def _boundary_in_words(self) -> list[str]:
         usual = self.model.usual_zeros
@@ -249,7 +342,7 @@ class Fit(Estimate):
         the number outside their 99.9% intervals.
         """
         self.require_converged()
-        return calibration.calibration(self.data, self.population, self.device)
+        return calibration.calibration(self.data_at_levels, self.population, self.device)
 
     @property
     def misfit(self) -> tuple[str, ...]:
@@ -262,6 +355,14 @@ class Fit(Estimate):
     def description(self) -> str:
         """What was assumed, in words."""
         return " ".join([f"{self.model.describe()}.", *self.spec.in_words()])
+
+    @property
+    def saved_errors(self) -> dict[str, np.ndarray] | None:
+        """What stands in for the data in a file: the sandwich, and each element's freedom."""
+        if self.bound is None:
+            return self.stored["errors"] if self.stored else None
+        freedom = {kind: self._freedom(kind) for kind in KINDS}
+        return freedom | {"sandwich_covariance": self.uncertainty(sandwich=True).covariance}
 
     def _record(self) -> tuple[str, dict, dict]:
         try:

@@ -12,10 +12,9 @@ from jaxgrowth.engine.integration.rules import Effort, make_rule
 from jaxgrowth.engine.likelihood.posterior import visit_moments
 from jaxgrowth.errors import ModelError
 from jaxgrowth.inference.optimise.problem import make_marginal
+from jaxgrowth.inference.results.clusters import PLACING, at_levels
 from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.models.specification import Bound, Population
-
-PLACING = Effort(5, 30, 0.05)
 
 
 def judge_visits(bound: Bound, populations: Sequence[Population], device: str) -> pd.DataFrame:
@@ -23,10 +22,11 @@ def judge_visits(bound: Bound, populations: Sequence[Population], device: str) -
     cohort, layout = bound.cohort, bound.spec.layout
     if not layout.memory:
         raise ModelError("This model has no outliers. Fit it with measurement_error='robust'.")
-    marginal = make_marginal(bound, populations[0].floor, device)
-    blocks, nodes = [part.packed for part in marginal.parts], 14 if layout.n_nonlinear < 2 else 7
+    nodes = 14 if layout.n_nonlinear < 2 else 7
 
     def under(population: Population) -> np.ndarray:
+        marginal = make_marginal(at_levels(bound, population, device), population.floor, device)
+        blocks = [part.packed for part in marginal.parts]
         placed = marginal.evaluate(population.vector, PLACING, None).integrals
         matrix, own = marginal.coefficients(population.vector), zip(marginal.parts, placed)
         inputs = {id(part.packed): (matrix @ part.covariates, x.better) for part, x in own}

@@ -88,6 +88,7 @@ class GrowthSDE(SDE):
     mean: str | None = None
 
     has_linear_mean = keeps_every_part = True
+    level_parameter = _LEVEL.name
     usual_zeros: ClassVar[Mapping[str, str]] = {
         "sd(level)": "the slow deviation alone accounts for the differences between children",
         "measurement_sd": "the deviation alone accounts for the changes between visits",
