@@ -24,6 +24,7 @@ from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.summary import ADVICE, Summary
 from jaxgrowth.inference.results.uncertainty import KINDS, Uncertainty, kind_of, uncertainty_of
 from jaxgrowth.models.parameterisation import jacobian
+from jaxgrowth.models.parameters import CLUSTER_SD
 from jaxgrowth.models.specification import Bound, Population
 from jaxgrowth.storage.results import fit_record
 
@@ -296,7 +297,7 @@ class Fit(Estimate):
             exact = self.integration == "quadrature"
             method += f", {self.nodes}-node quadrature" if exact else ", Laplace approximation"
         status = "converged" if self.converged else "DID NOT CONVERGE"
-        status += ", on the boundary" * bool(set(self.boundary) - self.model.usual_zeros.keys())
+        status += ", on the boundary" * bool(set(self.boundary) - self._usual_zeros.keys())
         remarks = [f"{100 * level:g}% intervals; {self._errors_in_words(sandwich)}."]
         if self.failure:
             remarks = [f"It did not converge: {self.failure}. {ADVICE}"]
@@ -324,8 +325,13 @@ class Fit(Estimate):
         ends = dict.fromkeys(f"{x:,.{int(x < 10)}f}" for x in (freedom.min(), freedom.max()))
         return f"{words}, and t on {' to '.join(ends)} degrees of freedom"
 
+    @property
+    def _usual_zeros(self) -> dict[str, str]:
+        alike = "clusters differ no more than their children would by chance"
+        return {**self.model.usual_zeros, CLUSTER_SD: alike}
+
     def _boundary_in_words(self) -> list[str]:
-        usual = self.model.usual_zeros
+        usual = self._usual_zeros
         remarks = [f"{x} is zero, as it often is: {usual[x]}." for x in self.boundary if x in usual]
         if others := [label for label in self.boundary if label not in usual]:
             remarks.append(

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from formulaic import model_matrix
+from scipy.special import stdtrit
 
 import jaxgrowth as jg
 from tests.oracles import as_cohort, covariance_of
@@ -31,7 +32,9 @@ def test_an_lmms_mean_and_band_are_those_of_its_fixed_effects():
     se = np.sqrt(np.diag(design @ fit.cov().loc[names, names] @ design.T))
     assert found["arm"].tolist() == ["a"] * 3 + ["b"] * 3
     np.testing.assert_allclose(found["mean"], design @ fit.params[names])
-    np.testing.assert_allclose(found["upper"] - found["mean"], 1.959964 * se, rtol=1e-5)
+    np.testing.assert_allclose(found["se"], se, rtol=1e-5)
+    freedom = [jg.wald_test(fit, row).denominator_df for _, row in design.iterrows()]
+    np.testing.assert_allclose(found["upper"] - found["mean"], stdtrit(freedom, 0.975) * se, 1e-5)
 
 
 def test_a_pooled_mean_averages_each_childs_latest_values():
