@@ -12,6 +12,7 @@ from .analyses.prediction.population_mean import population_mean as population_m
 from .analyses.prediction.streams import stream_groups as stream_groups
 from .analyses.prediction.streams import streams as streams
 from .analyses.simulation.design import Design as Design
+from .analyses.simulation.effect import Effect as Effect
 from .analyses.simulation.predictive_check import predictive_check as predictive_check
 from .analyses.simulation.simulator import simulate as simulate
 from .analyses.studies.bootstrap import bootstrap as bootstrap

@@ -16,12 +16,14 @@ from jaxgrowth.errors import JaxgrowthError, unknown
 
 if TYPE_CHECKING:
     from jaxgrowth.analyses.simulation.design import Design
+    from jaxgrowth.analyses.simulation.effect import Effect
     from jaxgrowth.analyses.studies.study import Scenario
 
 Command = Callable[..., None]
 _MAX_PLAN_BYTES = 1_000_000
 _MAX_RANGE = 100_000
 _SECTIONS = ("model", "design", "power")
+_EFFECT = "effect_"
 
 
 def _read_plan(context: typer.Context, path: Path | None) -> Path | None:
@@ -38,7 +40,7 @@ def _read_plan(context: typer.Context, path: Path | None) -> Path | None:
         o.opts[0].lstrip("-"): o for o in context.command.params if o.name != "plan"
     }
     sections = [plan.pop(name) for name in _SECTIONS if isinstance(plan.get(name), Mapping)]
-    entries = [(k.replace("_", "-"), v) for part in (plan, *sections) for k, v in part.items()]
+    entries = [entry for part in (plan, *sections) for entry in _entries(part)]
     plan = dict(entries)
     if len(plan) < len(entries):
         repeated = Counter(key for key, _ in entries).most_common(1)[0][0]
@@ -59,9 +61,18 @@ def _read_plan(context: typer.Context, path: Path | None) -> Path | None:
     return path
 
 
+def _entries(table: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """By the options' names, so that `size` under `[effect]` is `effect-size`."""
+    pairs = list(table.items())
+    if isinstance(effect := table.get("effect"), Mapping):
+        pairs.remove(("effect", effect))
+        pairs += [(f"effect-{key}", value) for key, value in effect.items()]
+    return [(key.replace("_", "-"), value) for key, value in pairs]
+
+
 # One plan serves both commands, and `simulate` has no use for these.
 _POWER_ONLY = {"term", "sizes", "visits", "effects", "method", "test", "target", "alpha"}
-_POWER_ONLY |= {"max-children", "replicates", "checkpoint"}
+_POWER_ONLY |= {"max-children", "replicates", "checkpoint", "find", "cluster-counts"}
 
 
 def _with_the_plans(context: typer.Context, typed: list[str] | None) -> list[str]:
@@ -107,6 +118,17 @@ _OPTIONS = {
     "dropout": _option(float, "Design", "The chance of leaving within a year, at z = 0."),
     "dropout_ratio": _option(float, "Design", "Multiplies its rate, for each unit lower z."),
     "start": _option(str, "Design", "MEAN,SD of first visits, in place of the model's own."),
+    "entry": _option(float, "Design", "The age that a model's start describes, if younger."),
+    "clusters": _option(int, "Clusters", "The number of villages or clinics."),
+    "icc": _option(float, "Clusters", "The share of the variance that lies between them."),
+    "cluster_cv": _option(float, "Clusters", "The SD of their sizes, over the mean."),
+    "cluster_trend": _option(float, "Clusters", "The SD of their own changes in z a year."),
+    "randomise": _option(list[str], "Clusters", "By cluster | child, or as in sex=child."),
+    "effect_size": _option(float, "Effect", "The treated arms' gain in z."),
+    "effect_at": _option(float, "Effect", "The age by which they have gained it."),
+    "effect_start": _option(float, "Effect", "The age at which treatment starts. By default, 0."),
+    "effect_column": _option(str, "Effect", "The group of arms. By default, arm."),
+    "effect_shape": _option(str, "Effect", "linear | early | late | immediate."),
     "age": _option(str, "Design", "The name of the column of ages."),
     "outcome": _option(str, "Design", "The name of the simulated column."),
 }
@@ -153,6 +175,13 @@ def _levels(text: str) -> Any:
     return {name: number(share or "1", "groups") for name, _, share in levels}
 
 
+def _as_labelled(model: ModelChoice, params: Mapping[str, float]) -> ModelChoice:
+    """Unless the model is named, the label of the rate says which kind it is."""
+    kinds = [kind for rate, kind in {"a1": "sde", "alpha": "ou"}.items() if rate in params]
+    is_named = model.options.keys() & {"model", "fixed"}
+    return model if is_named or not kinds else ModelChoice(model.options | {"model": kinds[0]})
+
+
 @dataclass(frozen=True)
 class Plan:
     """The population and design options that were given."""
@@ -175,19 +204,33 @@ class Plan:
         params = {label: number(value, "params") for label, value in given.items()}
         if "fit" in self.options and model.options:
             raise JaxgrowthError("A saved fit has its own model. Leave out the model options.")
-        if "fit" in self.options:
-            return Scenario(load(self.options["fit"]), self._design(None, n_children), params)
         if model.options and not params:
-            raise JaxgrowthError("Give the model's values, as in --params a1=-12 --params a2=-6.")
-        if model.options:
-            return Scenario(model.build(), self._design(None, n_children), params)
-        design = self._design(TWO_SITE_DESIGN, n_children)
-        return Scenario(TWO_SITE_MODEL, design, {**TWO_SITE_PARAMS, **params})
+            raise JaxgrowthError("Give the model's values, as in --params mean=-1 --params rate=2.")
+        if "fit" in self.options:
+            source: Any = load(self.options["fit"])
+        elif model.options or params.keys() & {"mean", "rate", "deviation_sd"}:
+            source = _as_labelled(model, params).build()
+        else:
+            design, params = self._design(TWO_SITE_DESIGN, n_children), TWO_SITE_PARAMS | params
+            return Scenario(TWO_SITE_MODEL, design, params, effect=self._effect())
+        return Scenario(source, self._design(None, n_children), params, effect=self._effect())
+
+    def _effect(self) -> "Effect | None":
+        from jaxgrowth.analyses.simulation.effect import Effect
+
+        given = {k[len(_EFFECT) :]: v for k, v in self.options.items() if k.startswith(_EFFECT)}
+        if given and (missing := [name for name in ("size", "at") if name not in given]):
+            raise JaxgrowthError(f"The effect needs its {missing[0]}: --effect-{missing[0]}.")
+        return Effect(**given) if given else None
 
     def _design(self, example: "Design | None", n_children: int | None) -> "Design":
         from jaxgrowth.analyses.simulation.design import Design
 
         options = {k: v for k, v in self.options.items() if k not in ("fit", "params")}
+        options = {k: v for k, v in options.items() if not k.startswith(_EFFECT)}
+        if how := options.get("randomise"):
+            is_one = len(how) == 1 and "=" not in how[0]
+            options["randomise"] = how[0] if is_one else _pairs(how, "randomise")
         options |= {k: numbers(options[k], k) for k in ("ages", "start") if k in options}
         readers: dict[str, tuple[str, Callable[[str], Any]]] = {
             "groups": ("groups", _levels),

@@ -22,14 +22,22 @@ def _help(text: str) -> Any:
 def power(
     plan: Plan,
     model: ModelChoice,
-    term: Annotated[str, _help("The label of the parameter to detect.")],
+    term: Annotated[
+        str | None, _help("The label of a parameter to detect, in place of an effect.")
+    ] = None,
+    find: Annotated[str | None, _help("What to search for: children | clusters | effect.")] = None,
     sizes: Annotated[
         str | None, _help("Numbers of children. By default they are searched.")
     ] = None,
+    cluster_counts: Annotated[str | None, _help("Numbers of clusters, as in 20,40.")] = None,
     visits: Annotated[str | None, _help("Numbers of evenly spaced visits, as in 5,13.")] = None,
-    effects: Annotated[str | None, _help("Values of the term, as in 0.1,0.2.")] = None,
+    effects: Annotated[str | None, _help("Sizes of the effect, as in 0.1,0.2.")] = None,
     method: Annotated[
-        str | None, _help("A velocity metric, or an LMM's fixed formula. By default, the model.")
+        str | None,
+        _help(
+            "last_visit | ancova | change | growth | sde | ou | lmm, a velocity metric, or an "
+            "LMM's fixed formula. By default ANCOVA for an effect, and the model for a term."
+        ),
     ] = None,
     test: Annotated[str | None, _help("The method's label for the term, if it differs.")] = None,
     target: Annotated[float, _help("The power to reach.")] = 0.8,
@@ -46,9 +54,9 @@ def power(
     device: DeviceOption = "auto",
     json: JsonFlag = False,
 ) -> None:
-    """Find power by simulation, and the fewest children that reach a target."""
+    """Find power by simulation, and the children, clusters or effect that reach a target."""
+    from jaxgrowth.analyses.studies.estimand.choice import BUILT_IN
     from jaxgrowth.analyses.studies.power import power as find_power
-    from jaxgrowth.analyses.velocity.metrics import METRICS
     from jaxgrowth.data.files.writing import check_table_output, write_table
     from jaxgrowth.models.lmm import LMM
 
@@ -63,14 +71,21 @@ def power(
     grid: dict[str, Any] = {"n_children": sizes and numbers(sizes, "sizes")}
     grid["visits"] = visits and numbers(visits, "visits")
     grid["effects"] = effects and numbers(effects, "effects")
-    scenario = plan.scenario(model, grid["n_children"][0] if sizes else 100)
+    grid["clusters"] = cluster_counts and numbers(cluster_counts, "cluster-counts")
+    # A search may begin anywhere, but clusters and a smallest effect depend on the size.
+    usual = None if find == "effect" or "clusters" in plan.options else 100
+    scenario = plan.scenario(model, grid["n_children"][0] if sizes else usual)
+    if not (term or scenario.effect):
+        raise typer.BadParameter("Say what to detect: --effect-size and --effect-at, or --term.")
     with _connect(scheduler) if scheduler else nullcontext() as client:
         result = find_power(
             scenario.source,
             scenario.design,
             scenario.params,
+            effect=scenario.effect,
             term=term,
-            method=LMM(method, "1 + t") if method and method not in METRICS else method,
+            find="n_children" if find == "children" else find,
+            method=LMM(method, "1 + t") if method and method not in BUILT_IN else method,
             test=test,
             target=target,
             max_children=max_children,
@@ -83,10 +98,9 @@ def power(
             **grid,
         )
     if json:
-        tables = {"power": result.table, "sample_size": result.sample_size()}
-        show_json(
-            {"term": term, "alpha": alpha, "target": target, **tables, "failures": result.failures}
-        )
+        found = {"term": result.term, "alpha": alpha, "target": target, "power": result.table}
+        found |= {"sample_size": result.sample_size(), "detectable": result.detectable()}
+        show_json(found | {"failures": result.failures, "notes": list(result.notes)})
     else:
         show(result)
     if output:

@@ -27,21 +27,24 @@ def simulate(
     json: JsonFlag = False,
 ) -> None:
     """Simulate a cohort from a model or a saved fit. With neither, from the two-site example."""
-    from jaxgrowth.analyses.simulation.simulator import Simulator
     from jaxgrowth.data.files.writing import check_table_output, write_csv, write_table
 
     if output:
         check_table_output(output, plan.paths)
     with progress.spinner():
         progress.report("Simulating")
-        scenario = plan.scenario(model)
-        simulator = Simulator.of(scenario.source, scenario.design, scenario.params, device)
+        simulator = plan.scenario(model).simulator(device)
         cohort = simulator.draw(seed, replicate).cohort
         if output:
             progress.report(f"Writing {output}")
             write_table(cohort.to_frame(), output, plan.paths)
     size = f"{cohort.n_children:,} children, {cohort.n_visits:,} visits"
     tell(f"Simulated {size} ({simulator.model.describe()}; {cohort.age} in {cohort.age_unit}).")
+    effect = simulator.effect
+    for line in (*simulator.notes, *(effect.in_words(simulator.design) if effect else ())):
+        tell(line)
+    if cohort.cluster:
+        tell(f"They are in {cohort.n_clusters:,} clusters: fit with --cluster {cohort.cluster}.")
     if (rule := simulator.true_model.first_visit) != "model":
         tell(f"The model that made them is fitted with --first-visit {rule}.")
     if json:

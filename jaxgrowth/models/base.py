@@ -122,6 +122,14 @@ class Model(Module):
         """Whether values for the parameters `labels` would say nothing of first visits."""
         return False
 
+    def described_by(self, labels: Iterable[str]) -> Self:
+        """The model to simulate from values for `labels`, with no data to choose its terms."""
+        return self
+
+    def with_terms(self, cohort: Cohort, by_visit: Sequence[str], by_child: Sequence[str]) -> Self:
+        """With formulas' terms added to the mean or, if that is not linear, to the drift."""
+        raise ModelError(f"Name the arms in {self.describe()}'s own formulas.")
+
     @abstractmethod
     def child_columns(self) -> list[str]:
         """The data columns that must be constant within a child."""

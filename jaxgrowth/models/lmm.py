@@ -102,6 +102,9 @@ class LMM(Model):
     def allows_reml(self) -> bool:
         return self.measurement_error != "robust"
 
+    def with_terms(self, cohort: Cohort, by_visit: Sequence[str], by_child: Sequence[str]) -> Self:
+        return replace(self, fixed=" + ".join([self.fixed, *by_child, *by_visit]))
+
     def child_columns(self) -> list[str]:
         return []
 

@@ -22,16 +22,21 @@ _MAX_ROWS = 120
 
 
 def power_curves(result: "Power", *, x: str | None = None, ax: Axes | None = None) -> Axes:
-    """Power with its Monte Carlo intervals, against "n_children", "visits" or "effect".
+    """Power with its Monte Carlo intervals, against `x`.
 
-    By default `x` is whichever takes most values. The other two make the curves.
+    That is "n_children", "clusters", "visits" or "effect": by default whichever takes most values.
+    The others make the curves. `result` is from `power`, and `ax` is where to draw.
     """
     table = result.table
-    labels = {"n_children": "Children", "visits": "Visits a child", "effect": result.term}
+    labels = {"clusters": "Clusters", "n_children": "Children", "visits": "Visits a child"}
+    labels = {k: v for k, v in (labels | {"effect": result.term}).items() if k in table}
     x = x or max(labels, key=lambda name: table[name].nunique())
     require_choice("x", x, labels)
     others = [name for name in labels if name != x]
+    if result.find == "clusters" and x in ("clusters", "n_children"):  # which rise together
+        others = ["visits", "effect"]
     words = {"n_children": "{:,} children", "visits": "{} visits", "effect": "effect {:g}"}
+    words["clusters"] = "{:,} clusters"
     ax = style.one_axes(ax)
     for k, (key, rows) in enumerate(table.sort_values(x).groupby(others)):
         label = ", ".join(words[name].format(value) for name, value in zip(others, key))

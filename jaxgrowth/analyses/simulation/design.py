@@ -1,18 +1,22 @@
 """Who is enrolled in a simulated study, when they are seen, and who is lost."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.analyses.simulation.allocation import allot, new_clusters, resampled_clusters
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, require_cohort
 from jaxgrowth.data.limits import MAX_LEVELS, MAX_ROWS, MAX_VISITS_PER_CHILD, require_within
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count, require_number
 
 _MOST = {"jitter": np.inf, "enrolment": np.inf, "missed": 1, "dropout": 1}
+_MOST |= {"cluster_cv": 3, "cluster_trend": np.inf}
+_OPTIONAL = {"optional": True}  # for a checkpoint's fingerprint, which skips them if left alone
 _PIECE_VISITS = 1_000_000  # a large cohort is drawn in pieces of about this size
 
 
@@ -65,6 +69,20 @@ class Design:
     start: tuple[float, float] | None = None
     """The mean and SD of first visits, in place of the model's own. Where the model makes groups
     differ at the first visit, they are the reference group's."""
+    entry: float | None = field(default=None, metadata=_OPTIONAL)
+    """The age that a model's `start` parameters describe. The default is that of the first visits.
+    A fit has its own."""
+    clusters: int | None = field(default=None, metadata=_OPTIONAL)
+    """The number of villages or clinics, which are numbered in the column `cluster`."""
+    icc: float | None = field(default=None, metadata=_OPTIONAL)
+    """The share of a visit's variance that is its cluster's level, on average over the visits. The
+    level is added to what the model gives a child. The default is the source's `sd(cluster)`."""
+    cluster_cv: float = field(default=0.0, metadata=_OPTIONAL)
+    """The SD of the clusters' sizes, over their mean."""
+    cluster_trend: float = field(default=0.0, metadata=_OPTIONAL)
+    """The SD of the clusters' own changes in z a year, from the youngest age on."""
+    randomise: str | Mapping[str, str] = field(default="cluster", metadata=_OPTIONAL)
+    """Whether groups are allotted by "cluster" or by "child". By group: `{"sex": "child"}`."""
     age: str = "age"
     outcome: str = "z"
     template: Cohort | None = None
@@ -79,7 +97,7 @@ class Design:
     def like(cls, cohort: Cohort, n_children: int | None = None, **options: Any) -> "Design":
         """A real `cohort`'s children, ages and first values. The `options` are those of Design.
 
-        For another number of children, `n_children`, they are resampled.
+        For another number of children, `n_children`, they are resampled, in their clusters if any.
         """
         require_cohort(cohort)
         size = cohort.n_children if n_children is None else n_children
@@ -115,8 +133,31 @@ class Design:
             raise JaxgrowthError(f"Two columns would be called {names[names.duplicated()][0]!r}.")
         cells = int(np.prod([float(len(levels)) for levels in self.groups.values()]))
         require_within(cells, 100 * MAX_LEVELS, "The design", "groups", "Cross fewer factors.")
+        self._check_clusters()
+        if self.entry is not None:
+            require_number("entry", self.entry, 0, ends=True)
+            if self.entry > self.age_range[0]:
+                raise JaxgrowthError(f"entry, {self.entry:g}, may not follow the first visits.")
         advice = "Simulate it in replicates."
         require_within(self.planned_visits, MAX_ROWS, "The design", "visits", advice)
+
+    def _check_clusters(self) -> None:
+        how = self.randomise
+        for unit in how.values() if isinstance(how, Mapping) else [how]:
+            require_choice("unit of randomisation", unit, ["cluster", "child"])
+        for name in how if isinstance(how, Mapping) else ():
+            require_choice("group", name, self.groups)
+        if self.icc is not None:
+            require_number("icc", self.icc, 0, 1, ends=True)
+        if self.clusters is not None:
+            require_count("clusters", self.clusters, max(self.cluster_cells, 2))
+            if self.clusters > self.n_children:
+                raise JaxgrowthError(
+                    f"{self.n_children:,} children cannot fill {self.clusters:,} clusters. "
+                    "n_children counts those of all clusters together."
+                )
+        elif self.cluster_cv or ((self.icc or self.cluster_trend) and not self.cluster):
+            raise JaxgrowthError("icc, cluster_cv and cluster_trend need a number of `clusters`.")
 
     def _checked_ages(self) -> tuple[float, ...]:
         if self.template:
@@ -147,7 +188,31 @@ class Design:
 
     @property
     def drawn_columns(self) -> list[str]:
-        return [*self.groups, *self.covariates, *self.inputs]
+        return [*["cluster"] * bool(self.clusters), *self.groups, *self.covariates, *self.inputs]
+
+    @property
+    def cluster(self) -> str | None:
+        """The column of clusters: the design's own, or else the template's."""
+        return "cluster" if self.clusters else self.template.cluster if self.template else None
+
+    @property
+    def cluster_groups(self) -> list[str]:
+        """The groups that are allotted by cluster."""
+        how = self.randomise
+        units = how if isinstance(how, Mapping) else dict.fromkeys(self.groups, how)
+        return [x for x in self.groups if self.cluster and units.get(x, "cluster") == "cluster"]
+
+    @property
+    def cluster_cells(self) -> int:
+        """The combinations of those groups, each of which needs a cluster."""
+        return math.prod(len(self.groups[name]) for name in self.cluster_groups)
+
+    @cached_property
+    def age_range(self) -> tuple[float, float]:
+        """The youngest and oldest ages at which visits are meant to fall."""
+        if copied := self.template:
+            return float(copied.ages.min()), float(copied.ages.max())
+        return self.ages[0], self.ages[-1] + self.enrolment
 
     @property
     def planned_visits(self) -> int:
@@ -177,7 +242,7 @@ class Design:
     @property
     def fixes_children(self) -> bool:
         """Whether every replicate is one piece, of children with the same traits."""
-        return self.is_one_piece and not (self.template or self.covariates)
+        return self.is_one_piece and not (self.template or self.covariates or self.cluster_cv)
 
     @property
     def fixes_visits(self) -> bool:
@@ -189,14 +254,18 @@ class Design:
         """The visits attended before any dropout, in pieces. `columns` are those a model needs."""
         if self.outcome in columns:
             raise JaxgrowthError(f"A model that reads {self.outcome} cannot also simulate it.")
-        allocation = self._allocate(rng)
+        children, cluster = self._enrol(rng)
+        shuffling = rng if self.template else None
+        allocation = allot(self.groups, self.cluster_groups, self.n_children, cluster, shuffling)
         size = self.n_children if self.is_one_piece else max(_PIECE_VISITS // len(self.ages), 1)
         for first in range(0, self.n_children, size):
             count = min(size, self.n_children - first)
             if self.template:
-                table, counts, index = self._copy(self.template, rng, columns)
+                table, counts, index = self._copy(self.template, children, rng, columns)
             else:
                 table, counts, index = self._plan(rng, first, count)
+            if cluster is not None and (self.clusters or self._resamples):
+                table[self.cluster] = np.repeat(cluster[first : first + count] + 1, counts)
             for name, levels in self.groups.items():
                 codes = np.repeat(allocation[name][first : first + count], counts)
                 table[name] = pd.Categorical.from_codes(codes, list(levels))
@@ -209,19 +278,20 @@ class Design:
                 drawn = rule(rng, visits) if callable(rule) else 1 * (rng.random(rows) < rule)
                 visits[name] = _one_each(name, drawn, rows)
             offsets = np.append(0, np.cumsum(counts))
-            yield Cohort(visits, offsets, self._id, self.age, self.age_unit, self.outcome)
+            names = self._id, self.age, self.age_unit, self.outcome
+            yield Cohort(visits, offsets, *names, cluster=self.cluster)
 
-    def _allocate(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """Each child's level of each group, in fixed numbers, spread evenly over the ids."""
-        if not self.groups:
-            return {}
-        shares = [np.array(list(levels.values())) for levels in self.groups.values()]
-        cells = reduce(np.multiply.outer, shares)
-        edges = np.rint(np.append(0, np.cumsum(cells)) / cells.sum() * self.n_children).astype(int)
-        cell = np.repeat(np.arange(cells.size), np.diff(edges))
-        turn = (np.arange(self.n_children) - edges[cell]) / np.diff(edges)[cell]
-        cell = rng.permutation(cell) if self.template else cell[np.argsort(turn, kind="stable")]
-        return dict(zip(self.groups, np.unravel_index(cell, cells.shape)))
+    def _enrol(self, rng: np.random.Generator) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The template's children where its clusters decide them, and each child's cluster."""
+        copied = self.template
+        if self.clusters:
+            cluster = new_clusters(self.n_children, self.clusters, self.cluster_cv, rng)
+            return None, rng.permutation(cluster) if copied else cluster
+        if not (copied and copied.cluster):
+            return None, None
+        if self._resamples:
+            return resampled_clusters(copied, self.n_children, rng)
+        return None, copied.cluster_codes
 
     def _plan(self, rng: np.random.Generator, first: int, count: int) -> tuple[dict, Any, Any]:
         shape = (count, len(self.ages))
@@ -237,11 +307,12 @@ class Design:
         return {"id": ids, self.age: ages[attended], self.outcome: np.zeros(len(ids))}, counts, None
 
     def _copy(
-        self, cohort: Cohort, rng: np.random.Generator, columns: Sequence[str]
+        self, cohort: Cohort, children: Any, rng: np.random.Generator, columns: Sequence[str]
     ) -> tuple[dict, Any, Any]:
         resampled = self._resamples
-        children = np.arange(self.n_children)
-        if resampled:
+        if not resampled:
+            children = np.arange(self.n_children)
+        elif children is None:
             children = rng.integers(cohort.n_children, size=self.n_children)
         counts = cohort.counts[children]
         owner = np.repeat(np.arange(self.n_children), counts)
@@ -249,7 +320,8 @@ class Design:
         attended = (rng.random(len(owner)) >= self.missed) | (order == 0)
         rows, owner = (cohort.first[children][owner] + order)[attended], owner[attended]
         # Other columns, such as real weights, would contradict the simulated outcome.
-        copied = [name for name in (*columns, *self.keep) if name not in self.drawn_columns]
+        wanted = filter(None, (self.cluster, *columns, *self.keep))
+        copied = [name for name in wanted if name not in self.drawn_columns]
         table = {name: cohort.column(name).array[rows] for name in (*cohort.id, *copied)}
         table |= {self.age: cohort.ages[rows], self.outcome: cohort.values[rows]}
         if resampled:

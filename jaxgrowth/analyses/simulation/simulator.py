@@ -1,29 +1,32 @@
 """Simulated cohorts, from a model with parameters, a Fit or a Posterior."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, starmap
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.simulation import first_values
+from jaxgrowth.analyses.simulation import first_values, pilots
 from jaxgrowth.analyses.simulation.design import Design
+from jaxgrowth.analyses.simulation.effect import Effect
 from jaxgrowth.analyses.simulation.outcomes import Children, draw_outcomes
-from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.analyses.simulation.villages import CLUSTER_SD, Villages
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.blocks import Visits
-from jaxgrowth.errors import JaxgrowthError, ModelError, require_count
+from jaxgrowth.errors import JaxgrowthError, ModelError, require_count, require_number
 from jaxgrowth.inference.maximum_likelihood.likelihood import resolve
 from jaxgrowth.inference.results.base import Estimate
-from jaxgrowth.models.base import Encoded, Model
-from jaxgrowth.models.first_visit import RULES, entry_day, is_of_start
+from jaxgrowth.models.base import Encoded, Encodings, Model
+from jaxgrowth.models.first_visit import ENTRY_DAYS, RULES, entry_day, is_of_start
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Population, Specification, usable
 
 POSTERIOR_DRAWS = 1000
 REFERENCE_START = (0.0, 1.0)  # a z-score in the reference population
+_PROBES, _PROBE_CHILDREN, _PROBE_VISITS = 4, 5000, 200_000
 
 
 def simulate(
@@ -31,6 +34,7 @@ def simulate(
     design: Design | Cohort | None = None,
     params: Mapping[str, float] | None = None,
     *,
+    effect: Effect | None = None,
     seed: int = 0,
     replicate: int = 0,
     device: str = "auto",
@@ -40,10 +44,11 @@ def simulate(
     `source` is a model, with `params` keyed as `Fit.params` is, or a Fit or a Posterior, for which
     `params` replaces some values. A Posterior gives each replicate one of its draws. A Cohort as
     `design` stands for `Design.like(cohort)`, and an estimate's default is its own schedule.
+    An estimate's distribution keeps its own ages on any design. `effect` adds a treatment.
     The result depends on `seed` and `replicate` alone, and is that replicate of a `study`.
     `device` is as in `fit`.
     """
-    return Simulator.of(source, design, params, device).draw(seed, replicate).cohort
+    return Simulator.of(source, design, params, device, effect).draw(seed, replicate).cohort
 
 
 class Draw(NamedTuple):
@@ -52,6 +57,15 @@ class Draw(NamedTuple):
     cohort: Cohort
     truth: dict[str, float]
     spec: Specification
+
+
+class _Plan(NamedTuple):
+    """Visits that await their outcomes."""
+
+    schedule: Cohort
+    modelled: Cohort
+    """As the model sees it: under an effect, with every child untreated."""
+    encoded: Encoded
 
 
 def _values(population: Population) -> dict[str, float]:
@@ -72,6 +86,9 @@ class Simulator:
     device: str
     tested: Sequence[str] = ()
     """Terms that must be in the data as exactly as those in `params`."""
+    effect: Effect | None = None
+    notes: Sequence[str] = ()
+    """What was assumed of the design's ages."""
     _memory: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -81,19 +98,25 @@ class Simulator:
         design: Design | Cohort | None = None,
         params: Mapping[str, float] | None = None,
         device: str = "auto",
+        effect: Effect | None = None,
     ) -> "Simulator":
         """From the arguments of `simulate`."""
         design = Design.like(design) if isinstance(design, Cohort) else design
         if not (design is None or isinstance(design, Design)):
             raise JaxgrowthError(f"Expected a Design second, but got {type(design).__name__}.")
+        if not (effect is None or isinstance(effect, Effect)):
+            raise JaxgrowthError(f"effect is an Effect, as in Effect(0.2, at=24), not {effect!r}.")
         values = {} if params is None else dict(params)
         for label, value in values.items():
             if not isinstance(value, int | float | np.number):
                 raise ModelError(f"The parameter {label} must be a number, not {value!r}.")
+        require_number(CLUSTER_SD, values.get(CLUSTER_SD, 0), 0, ends=True)
         if isinstance(source, Model):
             if design is None or not values:
                 raise JaxgrowthError("A model needs both: simulate(model, design, params).")
-            return cls._of_model(resolve(source, values), design, values, device)
+            design = effect.with_arms(design) if effect else design
+            model = resolve(source, values).described_by(values)
+            return replace(cls._of_model(model, design, values, device), effect=effect)
         if not hasattr(source, "populations"):
             raise ModelError(f"Expected a model or a fit first, but got {type(source).__name__}.")
         conditioned = source.spec.model.first_visit_rule.conditioned
@@ -102,8 +125,14 @@ class Simulator:
             populations = source.fitted_populations(POSTERIOR_DRAWS)
         else:
             populations = source.populations(POSTERIOR_DRAWS)
-        _require_levels(populations[0], design, values)
-        return cls(populations[0].spec.model, design, values, populations, device)
+        if design.entry is not None:
+            raise JaxgrowthError("A fit keeps its own age of entry. Leave `entry` out.")
+        design = effect.with_arms(design) if effect else design
+        spec, fitted = populations[0].spec, _values(populations[0])
+        changed = [label for label, value in values.items() if value != fitted.get(label, value)]
+        pilots.require_levels(spec, design, changed)
+        notes = pilots.check_ages(spec, design)
+        return cls(spec.model, design, values, populations, device, effect=effect, notes=notes)
 
     @classmethod
     def _of_model(
@@ -121,7 +150,7 @@ class Simulator:
             model = model.suited_to(design.template)[0]
         elif model.first_visit_rule == RULES["model"]:
             model = model.modelled
-        return cls(model, design, params, (), device)
+        return cls(model, design, params, (), device, notes=_entry_notes(model, design, params))
 
     @property
     def true_model(self) -> Model:
@@ -135,30 +164,84 @@ class Simulator:
         require_count("seed", seed, 0)
         require_count("replicate", replicate, 0)
         # With a stream for each purpose, scenarios that differ in one respect share the rest.
-        streams = np.random.SeedSequence(seed, spawn_key=(replicate,)).spawn(4)
-        choosing, planning, growing, leaving = map(np.random.default_rng, streams)
+        streams = np.random.SeedSequence(seed, spawn_key=(replicate,)).spawn(5)
+        choosing, planning, growing, leaving, sharing = map(np.random.default_rng, streams)
         design, schedules = self.design, self._schedules(planning)
         leading = next(schedules)
-        population = self._population(*leading, choosing)
-        spec, device = population.spec, self.device
+        population = self._population(leading, choosing)
+        truth = self._truth(population)
+        villages = Villages.of(design, truth.get(CLUSTER_SD, 0.0), sharing)
 
-        def grow(schedule: Cohort, encoded: Encoded) -> Cohort:
-            visits = Visits(encoded.features, schedule.values, schedule.offsets, spec.entry)
+        def grow(plan: _Plan) -> Cohort:
+            schedule = plan.schedule
+            shared = villages.shifts(schedule) + np.zeros(schedule.n_visits)
             first = design.first_values(schedule, growing)
-            if first is not None and self._moved:
-                moved = first_values.modelled_differences(population, schedule, self._moved, device)
-                first = first + moved
-            children = Children(population, encoded.covariates, visits, device)
-            values = draw_outcomes(children, first, growing)
+            if design.first_visits:  # a real value already holds its cluster's level
+                first = first - shared[schedule.first]
+            values = self._outcomes(population, plan, first, growing) + shared
+            if design.first_visits and not self._moved:  # exactly, whatever the rounding
+                values[schedule.first] = schedule.values[schedule.first]
+            if self.effect:
+                values += self.effect.shifts(schedule)
             whole = replace(schedule, visits=schedule.visits.assign(**{design.outcome: values}))
             return design.after_dropout(whole, leaving)
 
-        cohort = grow(*leading)
+        cohort = grow(leading)
         if not design.is_one_piece:
-            cohort = _join(cohort, starmap(grow, schedules), design.planned_visits)
+            cohort = _join(cohort, map(grow, schedules), design.planned_visits)
         sources = design.template.sources if design.template else ()
-        cohort = replace(cohort, notes=("These data are simulated.",), sources=sources)
-        return Draw(cohort, _values(population), population.spec)
+        cohort = replace(cohort, notes=("These data are simulated.", *self.notes), sources=sources)
+        return Draw(cohort, truth, population.spec)
+
+    def _outcomes(
+        self, population: Population, plan: _Plan, first: Any, rng: np.random.Generator
+    ) -> np.ndarray:
+        """As the model gives them, before clusters and the effect."""
+        schedule, device = plan.modelled, self.device
+        entry, features = population.spec.entry, plan.encoded.features
+        if first is not None and self._moved:
+            moved = first_values.modelled_differences(population, schedule, self._moved, device)
+            first = first + moved
+        visits = Visits(features, schedule.values, schedule.offsets, entry)
+        children = Children(population, plan.encoded.covariates, visits, device)
+        return draw_outcomes(children, first, rng)
+
+    def _truth(self, population: Population) -> dict[str, float]:
+        truth = _values(population)
+        if (icc := self.design.icc) is not None:
+            truth[CLUSTER_SD] = float(np.sqrt(icc / (1 - icc) * self._variance)) if icc else 0.0
+        elif CLUSTER_SD in self.params:
+            truth[CLUSTER_SD] = float(self.params[CLUSTER_SD])
+        if self.effect:
+            replaced = self._of_arms(truth, population.spec)
+            truth = {label: value for label, value in truth.items() if label not in replaced}
+        return truth
+
+    def _of_arms(self, labels: Iterable[str], spec: Specification) -> list[str]:
+        """The parameters whose place the effect takes."""
+        column = self.effect and self.effect.column
+        return [label for label in labels if column in first_values.columns_behind([label], spec)]
+
+    @cached_property
+    def _variance(self) -> float:
+        """Of a visit about its expected value, within a cluster, on average over the visits.
+
+        It is half the mean squared difference between twins on one schedule. They are always the
+        same 20,000 or so, whatever the design's size, and give it within about 1%.
+        """
+        design, rng = self.design, np.random.default_rng(0)
+        size = min(_PROBE_CHILDREN, _PROBE_VISITS * design.n_children // design.planned_visits)
+        design = replace(design, n_children=max(size, design.clusters or 1))
+        probe, squares = replace(self, design=design), []
+        plan = next(probe._schedules(rng))
+        for _ in range(_PROBES):
+            population, twins = probe._population(plan, rng), []
+            for _ in range(2):
+                first = design.first_values(plan.schedule, rng)
+                first = None if first is None else rng.permutation(first)
+                twins.append(probe._outcomes(population, plan, first, rng))
+            squares.append(np.mean(np.subtract(*twins) ** 2) / 2)
+        return float(np.mean(squares))
 
     @property
     def _columns(self) -> list[str]:
@@ -183,7 +266,8 @@ class Simulator:
         design = self.design
         if not (design.template and design.first_visits):
             return design
-        if not (copied := [name for name in self._moved if name not in design.drawn_columns]):
+        moved = dict.fromkeys([*self._moved, *([self.effect.column] if self.effect else [])])
+        if not (copied := [name for name in moved if name not in design.drawn_columns]):
             return design
         return replace(design, template=first_values.without_differences(design.template, copied))
 
@@ -191,72 +275,74 @@ class Simulator:
         """A parameter's mean over an estimate's populations."""
         return float(np.mean([_values(population)[label] for population in self.populations]))
 
-    def _schedules(self, rng: np.random.Generator) -> Iterator[tuple[Cohort, Encoded]]:
+    def _schedules(self, rng: np.random.Generator) -> Iterator[_Plan]:
         """Formulas cost more than the rest of a replicate, so what cannot change is remembered."""
         design, model, memory = self._levelled, self.model, self._memory
-        if "schedule" in memory:
-            yield memory["schedule"]
+        if "plan" in memory:
+            yield memory["plan"]
             return
+        pilots.require_columns(model, design)
         known = self.populations[0].spec.encodings if self.populations else {}
+        arm = self.effect.column if self.effect else None
         for planned in design.schedules(rng, self._columns):
             if "children" in memory:
-                time = planned.days / model.time_scale
-                yield planned, memory["children"]._replace(features=[time])
+                encoded = memory["children"]._replace(features=[planned.days / model.time_scale])
+                yield _Plan(planned, self._untreated(planned, encoded.encodings), encoded)
                 continue
-            schedule, audit = usable(model.modelled, self._as_fitted(planned))
-            schedule, encoded = replace(schedule, audit=audit), model.encode(schedule, known)
-            known = encoded.encodings
+            if self.populations:
+                groups = design.groups.keys() & set(self._columns) - {arm}
+                planned = pilots.as_fitted(planned, groups, known)
+            schedule, audit = usable(model.modelled, planned)
+            schedule = replace(schedule, audit=audit)
+            if arm in self._columns and not known:
+                known = model.encode(schedule, known).encodings
+            modelled = self._untreated(schedule, known)
+            plan = _Plan(schedule, modelled, model.encode(modelled, known))
+            known = plan.encoded.encodings
             if design.fixes_visits:
-                memory["schedule"] = schedule, encoded
-            elif design.fixes_children and len(encoded.features) == 1:  # model time alone
-                memory["children"] = encoded
-            yield schedule, encoded
+                memory["plan"] = plan
+            elif design.fixes_children and len(plan.encoded.features) == 1:  # model time alone
+                memory["children"] = plan.encoded
+            yield plan
 
-    def _as_fitted(self, planned: Cohort) -> Cohort:
-        """Groups such as 0 and 1 become numbers, where an estimate's column held numbers."""
-        if not self.populations:
-            return planned
-        encodings = self.populations[0].spec.encodings.values()
-        text = {name for encoding in encodings for name in encoding.levels}
-        numbers = {}
-        for name in self.design.groups.keys() & set(self._columns) - text:
-            column = planned.visits[name]
-            levels = pd.to_numeric(column.cat.categories, errors="coerce")
-            if not levels.hasnans:
-                numbers[name] = levels.to_numpy()[column.cat.codes]
-        return replace(planned, visits=planned.visits.assign(**numbers))
+    def _untreated(self, schedule: Cohort, encodings: Encodings) -> Cohort:
+        if self.effect and self.effect.column in self._columns:
+            return pilots.untreated(schedule, self.effect.column, encodings)
+        return schedule
 
-    def _population(
-        self, schedule: Cohort, encoded: Encoded, rng: np.random.Generator
-    ) -> Population:
+    def _population(self, plan: _Plan, rng: np.random.Generator) -> Population:
+        values = {label: value for label, value in self.params.items() if label != CLUSTER_SD}
         if self.populations:
             population = self.populations[int(rng.integers(len(self.populations)))]
-            if not self.params:
+            if not values:
                 return population
-            return _with_values(population.spec, _values(population) | dict(self.params))
+            return _with_values(population.spec, _values(population) | values)
+        design, schedule, encodings = self.design, plan.schedule, plan.encoded.encodings
         kept, entry = self._memory.get("population"), entry_day(schedule.days[schedule.first])
-        if not (kept and kept.spec.encodings is encoded.encodings and kept.spec.entry_day == entry):
-            outcome, unit, values = self.design.outcome, self.design.age_unit, dict(self.params)
-            spec = Specification(self.model, encoded.encodings, outcome, unit, (0.0, np.inf), entry)
+        if design.entry is not None:
+            entry = design.entry * DAYS_PER_UNIT[design.age_unit]
+        if not (kept and kept.spec.encodings is encodings and kept.spec.entry_day == entry):
+            names = design.outcome, design.age_unit
+            spec = Specification(self.model, encodings, *names, (0.0, np.inf), entry)
             if self.model.lacks_start(values) and spec.layout.has_start:
                 values |= dict.fromkeys(filter(is_of_start, spec.parameters.labels), 0.0)
                 values["start"], values["sd(start)"] = REFERENCE_START
+            if self.effect:
+                values = dict.fromkeys(self._of_arms(spec.parameters.labels, spec), 0.0) | values
             kept = self._memory["population"] = _with_values(spec, values)
         return kept
 
 
-def _require_levels(population: Population, design: Design, params: Mapping[str, float]) -> None:
-    """Refuse to change the effect of a level that no simulated child would have."""
-    fitted = _values(population)
-    changed = [label for label, value in params.items() if value != fitted.get(label, value)]
-    for encoding in population.spec.encodings.values():
-        for name in design.groups.keys() & encoding.levels.keys():
-            for level in set(encoding.levels[name]) - set(design.groups[name]):
-                if lost := [label for label in changed if f"{name}[T.{level}]" in label]:
-                    raise ModelError(
-                        f"{lost[0]} would not be in the data, since the design's group {name!r} "
-                        f"has no level {level!r}."
-                    )
+def _entry_notes(model: Model, design: Design, params: Mapping[str, float]) -> tuple[str, ...]:
+    """Bare values do not say which age they describe, as a fit does."""
+    youngest, unit = design.age_range[0], design.age_unit
+    is_late = youngest * DAYS_PER_UNIT[unit] > ENTRY_DAYS and design.entry is None
+    if design.template or not (is_late and any(map(is_of_start, params))):
+        return ()
+    return (
+        f"The model's start is taken to describe {youngest:g} {unit}. If it describes a younger "
+        "age, give that as the design's `entry`, or simulate from the fit itself.",
+    )
 
 
 def _with_values(spec: Specification, values: Mapping[str, float]) -> Population:

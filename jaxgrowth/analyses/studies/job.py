@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxgrowth import progress as reporting
 from jaxgrowth.analyses.simulation.simulator import Draw, Simulator
+from jaxgrowth.analyses.studies.estimand.target import is_effect
 from jaxgrowth.analyses.studies.methods import COLUMNS, Analysis, Answer, Batch, Method
 from jaxgrowth.analyses.studies.own_model import truth_under
 from jaxgrowth.engine.runtime import spread
@@ -56,8 +57,13 @@ class Job:
     def _beside_truth(self, method: Analysis, answer: Answer, draw: Draw) -> Outcome:
         renamed = method.terms if isinstance(method, Method) else None
         labels = renamed if isinstance(renamed, Mapping) else {}
-        known = (truth_under(answer.spec, draw) if answer.spec else draw.truth) | dict(self.truth)
-        truth = [self.truth.get(t, known.get(labels.get(t, t), np.nan)) for t in answer.terms]
+        known = dict(truth_under(answer.spec, draw) if answer.spec else draw.truth)
+        named = dict(self.truth)
+        if effect := self.simulator.effect:
+            effects = filter(is_effect, [*answer.terms, *labels.values()])
+            named = dict.fromkeys(effects, effect.size) | named
+        known |= named
+        truth = [named.get(t, known.get(labels.get(t, t), np.nan)) for t in answer.terms]
         return Outcome(answer._replace(spec=None), np.array(truth, float))
 
     def definition(self) -> Any:
@@ -66,7 +72,15 @@ class Job:
         values = [sorted(own.params.items()), sorted(self.truth.items())]
         specs = [population.spec for population in own.populations[:1]]
         draws = [(population.vector, population.floor) for population in own.populations]
-        return [own.model, own.design, values, specs, draws, self.methods]
+        return [
+            own.model,
+            own.design,
+            values,
+            specs,
+            draws,
+            self.methods,
+            *filter(None, [own.effect]),
+        ]
 
 
 def tabulate(done: Mapping[str, Replicates], methods: Sequence[str]) -> pd.DataFrame:

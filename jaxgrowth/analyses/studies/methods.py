@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, stdtr, stdtrit
+from scipy.special import ndtr
 
 from jaxgrowth.analyses.simulation.simulator import Draw
+from jaxgrowth.analyses.studies.regression import regress
 from jaxgrowth.analyses.velocity.metrics import METRICS, Velocities, measure
 from jaxgrowth.analyses.velocity.options import Density, Options, read_density
 from jaxgrowth.analyses.velocity.visits import select
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.runtime import spread
-from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_choice, unknown
+from jaxgrowth.errors import JaxgrowthError, listing, require_choice, unknown
 from jaxgrowth.inference.intervals.limits import normal_quantile
 from jaxgrowth.inference.maximum_likelihood.fitting import fit_many
 from jaxgrowth.inference.maximum_likelihood.identifiability import check_options
@@ -42,6 +43,10 @@ class Answer(NamedTuple):
     @classmethod
     def failed(cls, why: str) -> "Answer":
         return cls((), np.empty((0, len(COLUMNS))), why)
+
+    def joined(self, more: "Answer") -> "Answer":
+        values = np.vstack([self.values, more.values])
+        return self._replace(terms=self.terms + more.terms, values=values)
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ class Method(Analysis):
             check_options(self.analysis, self.integration, self.reml)
         elif not callable(self.analysis) or isinstance(self.analysis, type):
             raise JaxgrowthError(
-                "A method is a model such as OU(), a velocity metric's name or a function of a "
+                "A method is a model such as OU(), a name such as 'ancova' or a function of a "
                 f"cohort, not {self.analysis!r}."
             )
         elif self.reml or self.integration != "quadrature":
@@ -105,34 +110,39 @@ class Method(Analysis):
         model = self.analysis
         return [*model.child_columns(), *model.visit_columns()] if isinstance(model, Model) else []
 
-    def model_for(self, draw: Draw) -> Any:
-        """What is fitted to this replicate."""
-        return self.analysis
+    def task(self, draw: Draw) -> tuple[Any, Cohort]:
+        """What is fitted in this replicate, and to what."""
+        return self.analysis, draw.cohort
+
+    def of_fit(self, fit: Fit, level: float) -> Answer:
+        table = fit.table(level, sandwich=self.sandwich)
+        values = np.column_stack([table[name].to_numpy() for name in COLUMNS])
+        return Answer(tuple(table.index), values, "", fit.on_boundary, fit.spec)
+
+    def of_function(self, result: Any, level: float) -> Answer:
+        return read_answer(result, level)
 
     def answers(self, batch: Batch) -> list[Answer]:
         analysis = self.analysis
         if not isinstance(analysis, Model):
             # In turn, since a user's function need not be safe on several threads.
-            return [_guarded(self._answer, analysis, c, batch.level) for c in batch.cohorts]
+            return [guarded(self._answer, analysis, c, batch.level) for c in batch.cohorts]
         options: dict = {"integration": self.integration, "reml": self.reml, "device": batch.device}
-        fits = fit_many(spread(self.model_for, batch.draws), batch.cohorts, **options)
-        return [_guarded(self._answer, lambda fit: fit, fit, batch.level) for fit in fits]
+        models, cohorts = zip(*spread(self.task, batch.draws))
+        fits = fit_many(models, cohorts, **options)
+        return [guarded(self._answer, lambda fit: fit, fit, batch.level) for fit in fits]
 
     def _answer(self, function: Callable[[Any], Any], argument: Any, level: float) -> Answer:
         if isinstance(result := function(argument), JaxgrowthError):
             raise result
         if not isinstance(result, Fit):
-            answer = read_answer(result, level)
+            answer = self.of_function(result, level)
         elif result.failure:
             return Answer.failed(f"did not converge: {result.failure}")
         else:
-            table = result.table(level, sandwich=self.sandwich)
-            values = np.column_stack([table[name].to_numpy() for name in COLUMNS])
-            answer = Answer(tuple(table.index), values, "", result.on_boundary, result.spec)
+            answer = self.of_fit(result, level)
             if self.derived:
-                more = read_answer(self.derived(result), level, "statistic")
-                values = np.vstack([values, more.values])
-                answer = answer._replace(terms=answer.terms + more.terms, values=values)
+                answer = answer.joined(read_answer(self.derived(result), level, "statistic"))
         if len(set(answer.terms)) < len(answer.terms):
             raise JaxgrowthError(f"Two terms share a name, among {listing(answer.terms, 20)}.")
         if not isinstance(self.terms, Mapping):
@@ -144,7 +154,7 @@ class Method(Analysis):
         return answer._replace(terms=tuple(self.terms), values=answer.values[rows])
 
 
-def _guarded(work: Callable[..., Answer], *arguments: Any) -> Answer:
+def guarded(work: Callable[..., Answer], *arguments: Any) -> Answer:
     try:
         return work(*arguments)
     except MemoryError:
@@ -199,7 +209,7 @@ class VelocityMethod(Analysis):
     """A velocity metric, regressed on `by`, a formula in columns that describe a child.
 
     The terms are `velocity:` and each of the formula's, as in `velocity:arm[T.treated]`. Errors
-    are robust to unequal variances (HC2), so two groups get Welch's.
+    are robust to unequal variances (HC2), so two groups get Welch's, and to clusters (CR2).
     """
 
     metric: str
@@ -229,7 +239,7 @@ class VelocityMethod(Analysis):
         return variables(self.by)
 
     def answers(self, batch: Batch) -> list[Answer]:
-        return [_guarded(self._answer, batch, k) for k in range(len(batch.draws))]
+        return [guarded(self._answer, batch, k) for k in range(len(batch.draws))]
 
     def _answer(self, batch: Batch, position: int) -> Answer:
         cohort = batch.draws[position].cohort
@@ -238,7 +248,7 @@ class VelocityMethod(Analysis):
         if key not in batch.shared:
             velocities = measure(select(cohort, options), self.density)
             batch.shared[key] = (velocities, *self._regressors(cohort, velocities))
-        velocities, labels, matrix = batch.shared[key]
+        velocities, labels, matrix, cluster = batch.shared[key]
         if self.metric in velocities.failures:
             return Answer.failed(velocities.failures[self.metric])
         slopes = velocities.slopes.get(self.metric)
@@ -247,24 +257,11 @@ class VelocityMethod(Analysis):
             return Answer.failed("the slopes' variance is zero, so they have no scale")
         outcome = velocities.children[self.metric + "_z" * self.standardised].to_numpy()
         kept = [k for k, label in enumerate(labels) if label != "Intercept"]
-        values = _regress(outcome, matrix, batch.level)[kept]
+        values = regress(outcome, matrix, cluster, batch.level)[kept]
         return Answer(tuple(f"velocity:{labels[k]}" for k in kept), values, boundary=vanished)
 
-    def _regressors(self, cohort: Cohort, velocities: Velocities) -> tuple[Any, np.ndarray]:
+    def _regressors(self, cohort: Cohort, velocities: Velocities) -> tuple[Any, Any, Any]:
         traits = cohort.traits(self.columns(), "So it cannot compare them.")
-        frame = traits.iloc[cohort.ids.get_indexer(velocities.children.index)]
-        encoding, matrix = encode(self.by, frame)
-        return encoding.columns, matrix.T
-
-
-def _regress(outcome: np.ndarray, matrix: np.ndarray, level: float) -> np.ndarray:
-    weights = np.linalg.pinv(matrix)
-    leverage = np.einsum("ij,ji->i", matrix, weights)
-    freedom = len(outcome) - matrix.shape[1]
-    if leverage.sum() < matrix.shape[1] - 0.5 or leverage.max() > 1 - 1e-9:
-        raise DataError("Too few children with a velocity are left to compare the groups.")
-    estimate = weights @ outcome
-    se = np.sqrt(weights**2 @ ((outcome - matrix @ estimate) ** 2 / (1 - leverage)))
-    reach = stdtrit(freedom, (1 + level) / 2) * se
-    p = 2 * stdtr(freedom, -np.abs(estimate / se))
-    return np.column_stack([estimate, se, estimate - reach, estimate + reach, p])
+        kept = velocities.selection.kept
+        encoding, matrix = encode(self.by, traits[kept])
+        return encoding.columns, matrix.T, cohort.cluster_codes[kept] if cohort.cluster else None

@@ -6,6 +6,7 @@ from typing import Any
 from jaxgrowth.analyses.simulation.simulator import Draw
 from jaxgrowth.analyses.studies.fingerprint import fingerprint
 from jaxgrowth.analyses.studies.methods import Method
+from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.inference.maximum_likelihood.identifiability import check_design
 from jaxgrowth.inference.results.fit import Fit
@@ -31,7 +32,10 @@ class OwnModel(Method):
         integration = "quadrature" if model.has_exact_likelihood else "laplace"
         return cls(model, integration=integration, **options)
 
-    def model_for(self, draw: Draw) -> Model | Specification:
+    def task(self, draw: Draw) -> tuple[Any, Cohort]:
+        return self._model_for(draw), draw.cohort
+
+    def _model_for(self, draw: Draw) -> Model | Specification:
         try:
             spec = bind(self.analysis, draw.cohort).spec
         except JaxgrowthError:

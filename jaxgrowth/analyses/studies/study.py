@@ -8,16 +8,17 @@ from typing import Any
 import pandas as pd
 
 from jaxgrowth.analyses.simulation.design import Design
+from jaxgrowth.analyses.simulation.effect import Effect
 from jaxgrowth.analyses.simulation.simulator import Simulator
 from jaxgrowth.analyses.studies.checkpoint import Checkpoint
+from jaxgrowth.analyses.studies.estimand.choice import analysis_of, usual_method
 from jaxgrowth.analyses.studies.job import Job, tabulate
-from jaxgrowth.analyses.studies.methods import Analysis, Method, VelocityMethod
+from jaxgrowth.analyses.studies.methods import Method, VelocityMethod
 from jaxgrowth.analyses.studies.own_model import OwnModel, in_words
 from jaxgrowth.analyses.studies.performance import MEASURES, failure_remarks, failures, performance
 from jaxgrowth.analyses.studies.replicates import Progress, Runner
-from jaxgrowth.analyses.velocity.metrics import METRICS
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.errors import JaxgrowthError, listing, require_choice
+from jaxgrowth.errors import JaxgrowthError, listing
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.summary import Shown, Summary
@@ -26,7 +27,7 @@ from jaxgrowth.models.base import Model
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """A way to make data: the first three arguments of `simulate`."""
+    """A way to make data: `source`, `design`, `params` and `effect` are as in `simulate`."""
 
     source: Model | Estimate
     design: Design | Cohort | None = None
@@ -34,26 +35,23 @@ class Scenario:
     _: KW_ONLY
     truth: Mapping[str, float] = field(default_factory=dict)
     """True values by term, for those that are not parameters of `source` under the same label."""
+    effect: Effect | None = None
+    """With one, every method estimates it, under the term "effect"."""
 
-    def job(self, methods: Any, device: str) -> Job:
+    def simulator(self, device: str) -> Simulator:
+        return Simulator.of(self.source, self.design, self.params, device, self.effect)
+
+    def job(self, methods: Any, simulator: Simulator) -> Job:
         """With `methods` in any form that `study` takes."""
-        simulator = Simulator.of(self.source, self.design, self.params, device)
         design = simulator.design
         if methods is None:
             methods = {"own model": OwnModel.of(simulator.true_model, self.source)}
-        analyses = {name: _analysis(item, design) for name, item in _named(methods).items()}
+        analyses = {k: analysis_of(x, design, self.effect) for k, x in _named(methods).items()}
         if design.template:
             read = [column for method in analyses.values() for column in method.columns()]
             design = replace(design, keep=list(dict.fromkeys([*design.keep, *read])))
         truth = {term: float(value) for term, value in self.truth.items()}
         return Job(replace(simulator, design=design), analyses, truth)
-
-
-def _analysis(item: Any, design: Design) -> Analysis:
-    if not isinstance(item, str):
-        return item if isinstance(item, Analysis) else Method(item)
-    require_choice("velocity metric", item, METRICS)
-    return VelocityMethod(item, " + ".join(f"`{name}`" for name in design.groups) or "1")
 
 
 def _name(item: Any) -> str:
@@ -158,8 +156,9 @@ def study(
     """Apply every method to every replicate of every scenario.
 
     `scenarios` is a Scenario, a Fit or a Posterior, or a dict of them by name. `methods` is a
-    model, a `Method`, a velocity metric's name, a `VelocityMethod` or a function of a Cohort, or a
-    list or dict of them. By default each scenario's own model is fitted, as it was simulated.
+    model, a `Method`, a `VelocityMethod`, a function of a Cohort or a name, or a list or dict of
+    them. The names are "last_visit", "ancova", "change", "growth", "sde", "ou", "lmm" and the
+    velocity metrics. The default is each scenario's own model, or for an effect ANCOVA.
     Each scenario has `replicates` cohorts, made from `seed`, and intervals are at `level`.
 
     Results go to the file `checkpoint` as they come, and the same call then resumes from it, with
@@ -167,11 +166,16 @@ def study(
     `batch_size` change any result. `progress` may be a function of `(done, total)`, and `device`
     is as in `fit`.
     """
-    jobs = {name: scenario.job(methods, device) for name, scenario in _scenarios(scenarios).items()}
+    scenarios = _scenarios(scenarios)
+    simulators = {name: scenario.simulator(device) for name, scenario in scenarios.items()}
+    if methods is None and any(own.effect for own in simulators.values()):
+        methods = list(dict.fromkeys(usual_method(x.design, x.effect) for x in simulators.values()))
+    jobs = {name: scenario.job(methods, simulators[name]) for name, scenario in scenarios.items()}
     definition = {name: job.definition() for name, job in jobs.items()}
     options = replicates, seed, level, checkpoint, client, batch_size, progress
     runner = Runner(jobs.__getitem__, definition, list(next(iter(jobs.values())).methods), *options)
-    notes = [_how_fitted(job.simulator) for job in jobs.values() if methods is None]
+    notes = [_how_fitted(own) for own in simulators.values() if methods is None]
+    notes += [note for own in simulators.values() for note in own.notes]
     rows = runner.run(list(jobs))
     return Study(rows, level, seed, (*dict.fromkeys(notes), *runner.notes))
 

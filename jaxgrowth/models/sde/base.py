@@ -160,6 +160,13 @@ class SDE(Model):
     def lacks_start(self, labels: Iterable[str]) -> bool:
         return not any(map(is_of_start, [*labels, *self.covariates, *(self.random or ())]))
 
+    def with_terms(self, cohort: Cohort, by_visit: Sequence[str], by_child: Sequence[str]) -> Self:
+        covariates = dict(self.covariates)
+        if by_child and self.first_visit_rule.whole:
+            covariates["start"] = " + ".join([self.formulas().get("start", "1"), *by_child])
+        inputs = " + ".join(filter(None, [self.inputs, *by_child, *by_visit]))
+        return replace(self, covariates=covariates, inputs=inputs)
+
     def transition(self, params: Mapping[str, Any], t0: Any, t1: Any, x0: Any) -> tuple[Any, Any]:
         """The mean and variance of `X(t1)` given `X(t0) = x0`, in model time, with no inputs.
 

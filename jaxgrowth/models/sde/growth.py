@@ -1,6 +1,6 @@
 """A mean curve, a child's level, and a deviation from both whose pace falls with age."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -170,6 +170,15 @@ class GrowthSDE(SDE):
 
     def lacks_start(self, labels: Any) -> bool:
         return False
+
+    def described_by(self, labels: Iterable[str]) -> Self:
+        """With no values for a curve, the mean is flat."""
+        has_curve = self.mean or any(label.startswith("mean:ns(") for label in labels)
+        return self if has_curve else replace(self, mean="1")
+
+    def with_terms(self, cohort: Cohort, by_visit: Sequence[str], by_child: Sequence[str]) -> Self:
+        mean = self.mean or self._default_mean(cohort)
+        return replace(self, mean=" + ".join([mean, *by_child, *by_visit]))
 
     def visit_columns(self) -> list[str]:
         return sorted({*super().visit_columns(), *variables(self.mean or "1")} - {"t"})

@@ -1,0 +1,1 @@
+"""Power curves: their points, what is read off them, and where to look next."""

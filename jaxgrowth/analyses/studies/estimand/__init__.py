@@ -1,0 +1,1 @@
+"""One estimand for every method: the difference between arms at an age."""
