@@ -247,8 +247,9 @@ class Design:
     @property
     def fixes_visits(self) -> bool:
         """Whether every replicate has the same schedule and columns."""
-        whole = self.template is not None and not self._resamples
-        return whole and not (self.missed or self.drawn_columns)
+        if self.template:
+            return not (self._resamples or self.missed or self.drawn_columns)
+        return self.fixes_children and self.enrols_at_one_age and not (self.missed or self.inputs)
 
     def schedules(self, rng: np.random.Generator, columns: Sequence[str]) -> Iterator[Cohort]:
         """The visits attended before any dropout, in pieces. `columns` are those a model needs."""
