@@ -93,7 +93,7 @@ def test_the_models_own_fit_is_the_default_and_the_search_has_an_end(trial):
         ({"method": "delta"}, "Name it with `test`"),
         ({"term": "sd(Intercept)"}, "no p-value"),
         ({"method": lambda cohort: 1 / 0}, "Every analysis failed.*ZeroDivisionError"),
-        ({"target": 80}, "target is between"),
+        ({"target": 80}, "target must be a finite number"),
         ({"n_children": []}, "lists numbers"),
         ({"visits": [1]}, "at least 2"),
     ],

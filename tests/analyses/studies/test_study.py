@@ -130,7 +130,7 @@ def test_progress_is_reported(trial, difference):
         ({"replicates": 0}, "replicates is a whole number"),
         ({"replicates": 10**9}, "the limit is"),
         ({"seed": -1}, "seed is a whole number"),
-        ({"level": 95}, "level is between"),
+        ({"level": 95}, "level must be a finite number"),
         ({"client": "local"}, "dask.distributed Client"),
         ({"methods": "crss"}, "Did you mean 'crs'"),
         ({"methods": jg.OU}, "A method is a model"),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxgrowth.analyses.epidemiology.contrast import contrast
 from jaxgrowth.analyses.simulation.simulator import Draw
 from jaxgrowth.analyses.studies.estimand.target import EFFECT, Estimand, is_effect, terms_for
 from jaxgrowth.analyses.studies.methods import COLUMNS, Answer, Method
@@ -80,8 +81,6 @@ class EffectMethod(Method):
         return answer.joined(self._contrast(fit, level)) if any(map(is_effect, asked)) else answer
 
     def _contrast(self, fit: Fit, level: float) -> Answer:
-        from jaxgrowth.analyses.prediction.contrast import contrast
-
         estimand, cohort = self.estimand, fit.data.cohort
         terms, age = list(estimand.arms(cohort)), min(estimand.at, cohort.ages.max())
         added = [_ARM.format(k) for k in range(len(terms))]
