@@ -120,3 +120,59 @@ def test_a_bad_plan_is_refused_without_a_traceback(plan, old, new, message):
     result = run("simulate", plan)
     assert isinstance(result.exception, SystemExit)
     assert message in result.stderr
+
+
+TRIAL = """
+[design]
+n_children = 80
+ages = [3, 12]
+age_unit = "months"
+groups = { arm = ["usual", "eggs"], sex = ["f", "m"] }
+clusters = 8
+icc = 0.05
+cluster_cv = 0.3
+randomise = { sex = "child" }
+
+[effect]
+size = 0.5
+at = 12
+start = 3
+
+[power]
+cluster_counts = [8, 16]
+replicates = 4
+"""
+
+
+def test_a_plan_finds_power_from_a_pilot(tmp_path, plan):
+    fit = jg.fit(jg.LMM("arm"), jg.simulate(jg.LMM("arm"), DESIGN, PARAMS))
+    fit.save(pilot := tmp_path / "pilot.json")
+    plan.write_text(TRIAL)
+    groups = {"arm": ["usual", "eggs"], "sex": ["f", "m"]}
+    villages = {"clusters": 8, "icc": 0.05, "cluster_cv": 0.3, "randomise": {"sex": "child"}}
+    design, effect = (
+        jg.Design(80, [3, 12], "months", groups=groups, **villages),
+        jg.Effect(0.5, 12, 3),
+    )
+    found = json.loads(run("power", plan, "--fit", pilot, "--json").stdout)
+    expected = jg.power(fit, design, effect=effect, clusters=[8, 16], replicates=4).table
+    pd.testing.assert_frame_equal(pd.DataFrame(found["power"]), expected)
+    options = ["--find", "effect", "--effects", "0.1,3", "--method", "change"]
+    assert "Smallest effect for 80% power" in run("power", plan, "--fit", pilot, *options).stdout
+    values = jg.simulate(fit, design, effect=effect).values
+    assert simulated(plan, "--fit", pilot)["z"].to_numpy() == pytest.approx(values)
+    plan.write_text(TRIAL.replace("at = 12", ""))
+    assert "needs its at" in run("power", plan, "--fit", pilot).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "values", "model"),
+    [
+        ("--first-visit condition", "a1=-9 a2=0 a3=0 a4=0 a5=0 log_sigma=0 sd(a2)=1", "Cubic SDE"),
+        ("", "mean=-1 rate=1 age_offset=0.1 deviation_sd=1 sd(start)=1 sd(level)=0", "GrowthSDE"),
+    ],
+)
+def test_the_labels_say_which_model_is_meant(options, values, model):
+    options += " --n-children 4 --ages 0,6 --age-unit months"
+    result = run("simulate", *options.split(), *(f"--params={item}" for item in values.split()))
+    assert result.exit_code == 0 and model in result.stderr

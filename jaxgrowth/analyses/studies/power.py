@@ -107,14 +107,14 @@ def power(
     sets_size = effects is not None or axis == "effect"
 
     def job(name: str) -> Job:
-        point, change = Point.named(name), {}
+        point = Point.named(name)
         spaced = plan if visits is None else plan.with_visits(point.visits)
         sized = replace(spaced, n_children=point.n_children, clusters=point.clusters or None)
+        simulator = replace(base.simulator, design=sized)
         if sets_size and effect:
-            change = {"effect": replace(effect, size=point.effect)}
+            simulator = replace(simulator, effect=replace(effect, size=point.effect))
         elif sets_size:
-            change = {"params": own | {term: point.effect}}
-        simulator = replace(base.simulator, design=sized, **change)
+            simulator = replace(simulator, params=own | {term: point.effect})
         if visits is None or (method is None and not effect):
             return replace(base, simulator=simulator)
         # A built-in method suits itself to the visits.

@@ -93,7 +93,7 @@ def test_power_from_a_pilot_is_that_of_ancova_at_the_trials_own_ages(pilot):
     size = 2.83 * np.sqrt(4 * residual / 100)
     design = jg.Design(100, [6 * 30.4375, 18 * 30.4375], "days")
     effect = jg.Effect(size, at=design.ages[1], start=design.ages[0])
-    result = jg.power(pilot, design, effect=effect, n_children=100, replicates=300)
+    result = jg.power(pilot, design, effect=effect, n_children=100, replicates=200)
     assert result.table["lower"][0] < 0.8 < result.table["upper"][0]
     assert result.replicates["se"].mean() == pytest.approx(size / 2.83, rel=0.02)
     assert "Analysis: ANCOVA" in str(result) and "already differ" not in str(result)

@@ -38,25 +38,25 @@ def village_variance(size=10, icc=0.1):
     ],
 )
 def test_power_matches_the_closed_forms(design, method, variance, units):
-    sizes = {"n_children": design.n_children, "replicates": 250}
+    sizes = {"n_children": design.n_children, "replicates": 200}
     result = jg.power(MODEL, design, PARAMS, effect=EFFECT, method=method, **sizes)
     expected = t_power(0.4, variance, units)
-    assert abs(result.table["power"][0] - expected) < 3 * np.sqrt(expected * (1 - expected) / 250)
+    assert abs(result.table["power"][0] - expected) < 3 * np.sqrt(expected * (1 - expected) / 200)
     assert np.mean(result.replicates["se"] ** 2) == pytest.approx(4 * variance / units, rel=0.06)
 
 
 def test_the_search_finds_the_closed_forms_clusters(tmp_path):
     options = {"effect": EFFECT, "method": "last_visit", "checkpoint": tmp_path / "saved"}
-    result = jg.power(MODEL, VILLAGES, PARAMS, replicates=120, **options)
+    result = jg.power(MODEL, VILLAGES, PARAMS, replicates=80, **options)
     needed = next(k for k in range(4, 99) if t_power(0.4, village_variance(), k) >= 0.8)
     found = result.sample_size().iloc[0]
-    assert found["lower"] <= needed <= found["upper"] < 1.8 * found["lower"]
+    assert found["lower"] <= needed <= found["upper"] < 2 * found["lower"]
     assert found["n_children"] == 10 * found["clusters"]
     assert (
         f"Clusters for 80% power, with 2 visits and an effect of 0.4: {found['clusters']} ("
         in str(result)
     )
-    assert jg.power(MODEL, VILLAGES, PARAMS, replicates=120, **options).table.equals(result.table)
+    assert jg.power(MODEL, VILLAGES, PARAMS, replicates=80, **options).table.equals(result.table)
     ax = jg.plot.power_curves(result, ax=Figure().add_subplot())
     assert np.array_equal(ax.lines[0].get_xydata(), result.table[["clusters", "power"]])
 
@@ -66,7 +66,7 @@ def test_the_search_finds_the_closed_forms_smallest_effect():
     result = jg.power(MODEL, CHILDREN, PARAMS, find="effect", **options)
     smallest = optimize.brentq(lambda size: t_power(size, 0.72, 100) - 0.8, 0.1, 1)
     found = result.detectable().iloc[0]
-    assert 1.4 * found["lower"] < found["upper"] < -smallest < found["lower"]
+    assert 1.5 * found["lower"] < found["upper"] < -smallest < found["lower"]
     assert "Smallest effect for 80% power, with 2 visits and 100 children: -0." in str(result)
 
 

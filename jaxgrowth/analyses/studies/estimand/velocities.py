@@ -25,7 +25,7 @@ class VelocityTest(Analysis):
         start = rounds[rounds <= estimand.start + estimand.slack].max(initial=rounds[0])
         start = min(start, max(estimand.start, rounds[0])) - design.jitter
         end = rounds[rounds >= estimand.at].min(initial=max(rounds[-1], estimand.at)) + reach
-        limits = {"start": None if start <= rounds[0] else float(start), "end": float(end)}
+        limits: dict = {"start": None if start <= rounds[0] else float(start), "end": float(end)}
         method = VelocityMethod(metric, by, **limits, options={"min_visits": 2})
         return cls(method, estimand.column)
 
