@@ -13,7 +13,7 @@ from jaxgrowth.analyses.simulation import first_values, pilots
 from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.analyses.simulation.effect import Effect
 from jaxgrowth.analyses.simulation.outcomes import Children, draw_outcomes
-from jaxgrowth.analyses.simulation.villages import CLUSTER_SD, Villages
+from jaxgrowth.analyses.simulation.villages import Villages
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count, require_number
@@ -22,6 +22,7 @@ from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.models.base import Encoded, Encodings, Model
 from jaxgrowth.models.first_visit import ENTRY_DAYS, RULES, entry_day, is_of_start
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
+from jaxgrowth.models.parameters import CLUSTER_SD
 from jaxgrowth.models.specification import Population, Specification, usable
 
 POSTERIOR_DRAWS = 1000
@@ -173,38 +174,35 @@ class Simulator:
         villages = Villages.of(design, truth.get(CLUSTER_SD, 0.0), sharing)
 
         def grow(plan: _Plan) -> Cohort:
-            schedule = plan.schedule
-            shared = villages.shifts(schedule) + np.zeros(schedule.n_visits)
-            first = design.first_values(schedule, growing)
-            if design.first_visits:  # a real value already holds its cluster's level
-                first = first - shared[schedule.first]
-            values = self._outcomes(population, plan, first, growing) + shared
-            if design.first_visits and not self._moved:  # exactly, whatever the rounding
-                values[schedule.first] = schedule.values[schedule.first]
+            first = self._first_values(population, plan, growing)
+            values = villages.outcomes(
+                self._children(population, plan), plan.schedule, first, growing
+            )
             if self.effect:
-                values += self.effect.shifts(schedule)
-            whole = replace(schedule, visits=schedule.visits.assign(**{design.outcome: values}))
-            return design.after_dropout(whole, leaving)
+                values += self.effect.shifts(plan.schedule)
+            visits = plan.schedule.visits.assign(**{design.outcome: values})
+            return design.after_dropout(replace(plan.schedule, visits=visits), leaving)
 
         cohort = grow(leading)
         if not design.is_one_piece:
             cohort = _join(cohort, map(grow, schedules), design.planned_visits)
         sources = design.template.sources if design.template else ()
         cohort = replace(cohort, notes=("These data are simulated.", *self.notes), sources=sources)
+        if villages.level_sd and not design.cluster:  # which is then part of each child's own level
+            truth = {k: value for k, value in truth.items() if not k.startswith(("sd(", "cor("))}
         return Draw(cohort, truth, population.spec)
 
-    def _outcomes(
-        self, population: Population, plan: _Plan, first: Any, rng: np.random.Generator
-    ) -> np.ndarray:
-        """As the model gives them, before clusters and the effect."""
-        schedule, device = plan.modelled, self.device
-        entry, features = population.spec.entry, plan.encoded.features
-        if first is not None and self._moved:
-            moved = first_values.modelled_differences(population, schedule, self._moved, device)
-            first = first + moved
-        visits = Visits(features, schedule.values, schedule.offsets, entry)
-        children = Children(population, plan.encoded.covariates, visits, device)
-        return draw_outcomes(children, first, rng)
+    def _children(self, population: Population, plan: _Plan) -> Children:
+        schedule, encoded = plan.schedule, plan.encoded
+        visits = Visits(encoded.features, schedule.values, schedule.offsets, population.spec.entry)
+        return Children(population, encoded.covariates, visits, self.device)
+
+    def _first_values(self, population: Population, plan: _Plan, rng: np.random.Generator) -> Any:
+        first = self.design.first_values(plan.schedule, rng)
+        if first is None or not self._moved:
+            return first
+        given = population, plan.modelled, self._moved, self.device
+        return first + first_values.modelled_differences(*given)
 
     def _truth(self, population: Population) -> dict[str, float]:
         truth = _values(population)
@@ -237,9 +235,9 @@ class Simulator:
         for _ in range(_PROBES):
             population, twins = probe._population(plan, rng), []
             for _ in range(2):
-                first = design.first_values(plan.schedule, rng)
+                first = probe._first_values(population, plan, rng)
                 first = None if first is None else rng.permutation(first)
-                twins.append(probe._outcomes(population, plan, first, rng))
+                twins.append(draw_outcomes(probe._children(population, plan), first, rng))
             squares.append(np.mean(np.subtract(*twins) ** 2) / 2)
         return float(np.mean(squares))
 

@@ -1,13 +1,12 @@
 """What the children of a simulated cluster share: a level, and a trend with age."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxgrowth.analyses.simulation.design import Design
+from jaxgrowth.analyses.simulation.outcomes import Children, draw_outcomes
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
-
-CLUSTER_SD = "sd(cluster)"
 
 
 class Villages(NamedTuple):
@@ -23,15 +22,48 @@ class Villages(NamedTuple):
     def of(cls, design: Design, level_sd: float, rng: np.random.Generator) -> "Villages":
         return cls(design, level_sd, rng, rng.standard_normal((design.clusters or 0, 2)).T)
 
-    def shifts(self, schedule: Cohort) -> np.ndarray | float:
-        """What they add to each visit. Trends part from the design's youngest age."""
+    def outcomes(
+        self, children: Children, schedule: Cohort, first: Any, rng: np.random.Generator
+    ) -> np.ndarray:
+        """As `draw_outcomes`, with the clusters' levels and trends added.
+
+        Clusters that the design makes up add to `first` too, and so do any with a design's `start`.
+        Otherwise first values hold their levels already.
+        """
+        design, layout = self.design, children.layout
+        if first is None or design.clusters or (design.cluster and not design.first_visits):
+            return draw_outcomes(children, first, rng) + self._shifts(schedule)
+        seen: tuple = ()
+        # A likelihood that is given first values takes them to say nothing of the levels.
+        if self.level_sd and layout.first_row == 1 and not layout.given:
+            visit = children.first_visit(children.means)
+            seen = first - visit.mean, visit.variance
+        shifts = self._shifts(schedule, *seen)
+        values = draw_outcomes(children, first - shifts[schedule.first], rng) + shifts
+        values[schedule.first] = first
+        return values
+
+    def _shifts(self, schedule: Cohort, residual: Any = 0.0, variance: Any = np.inf) -> np.ndarray:
+        """What they add to each visit. Trends part from the design's youngest age.
+
+        Levels that are already in the first values are drawn given each child's first `residual`,
+        which has this `variance` within a cluster.
+        """
         design = self.design
         if not (self.level_sd or design.cluster_trend):
-            return 0.0
+            return np.zeros(schedule.n_visits)
         if design.clusters:
             level, trend = self.normals[:, schedule.column(str(schedule.cluster)).to_numpy() - 1]
         else:
-            normals = self.rng.standard_normal((2, schedule.n_clusters))
-            level, trend = normals[:, schedule.cluster_codes[schedule.child]]
+            normals, codes = (
+                self.rng.standard_normal((2, schedule.n_clusters)),
+                schedule.cluster_codes,
+            )
+            weights = np.broadcast_to(self.level_sd / variance, len(codes))
+            precision = 1 + self.level_sd * np.bincount(codes, weights)
+            normals[0] = (
+                np.bincount(codes, weights * residual) / precision + normals[0] / precision**0.5
+            )
+            level, trend = normals[:, codes[schedule.child]]
         days = (schedule.ages - design.age_range[0]) * DAYS_PER_UNIT[design.age_unit]
         return self.level_sd * level + design.cluster_trend * trend * days / DAYS_PER_UNIT["years"]

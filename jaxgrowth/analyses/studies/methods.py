@@ -87,6 +87,7 @@ class Method(Analysis):
     integration: str = "quadrature"
     reml: bool = False
     sandwich: bool = False
+    """Whether errors are robust even without clusters. With clusters they always are."""
     terms: Mapping[str, str] | Sequence[str] | None = None
     """The terms to keep. A mapping also renames, as in {"effect": "arm[T.treated]"}."""
     derived: Callable[[Fit], Any] | None = None
@@ -115,7 +116,7 @@ class Method(Analysis):
         return self.analysis, draw.cohort
 
     def of_fit(self, fit: Fit, level: float) -> Answer:
-        table = fit.table(level, sandwich=self.sandwich)
+        table = fit.table(level, sandwich=self.sandwich or None)
         values = np.column_stack([table[name].to_numpy() for name in COLUMNS])
         return Answer(tuple(table.index), values, "", fit.on_boundary, fit.spec)
 

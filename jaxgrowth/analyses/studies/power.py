@@ -12,7 +12,6 @@ import pandas as pd
 from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.analyses.simulation.effect import Effect
 from jaxgrowth.analyses.simulation.first_values import columns_behind
-from jaxgrowth.analyses.simulation.villages import CLUSTER_SD
 from jaxgrowth.analyses.studies.curves.interpolation import AXES
 from jaxgrowth.analyses.studies.curves.points import Point
 from jaxgrowth.analyses.studies.curves.result import CONFIDENCE, Power
@@ -37,6 +36,7 @@ from jaxgrowth.errors import (
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.models.base import Model
+from jaxgrowth.models.parameters import CLUSTER_SD
 
 _SEARCH_ROUNDS = 8
 _NO_TEST = "it gave no p-value for the term"

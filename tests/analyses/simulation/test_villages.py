@@ -97,3 +97,32 @@ def test_a_copy_keeps_its_clusters_or_resamples_them_whole():
 def test_bad_clusters_are_refused(change, message):
     with pytest.raises(jg.JaxgrowthError, match=message):
         replace(VILLAGES, **change)
+
+
+@pytest.fixture(scope="module")
+def village_fit():
+    design = replace(VILLAGES, n_children=3000, clusters=300, icc=0.4)
+    return jg.fit(MODEL, jg.simulate(MODEL, design, PARAMS))
+
+
+def test_a_fit_returns_the_icc_and_its_bootstrap_respects_the_clusters(village_fit):
+    lower, upper = village_fit.icc_interval(0.99)
+    assert lower < 0.4 < upper
+    table = jg.bootstrap(village_fit, replicates=12).table
+    assert (table["bias"].abs() < table["se"]).all() and "sd(cluster)" in table.index
+    # Independent children would give 0.02.
+    assert table["se"]["Intercept"] == pytest.approx(village_fit.se["Intercept"], rel=0.4)
+
+
+@pytest.mark.parametrize("source", ["own", "copied", "new", "regrouped"])
+def test_a_fits_clusters_keep_their_variance_on_any_design(village_fit, source):
+    cohort = village_fit.data.cohort
+    design = {
+        "own": None,
+        "copied": jg.Design.like(cohort),
+        "new": replace(VILLAGES, n_children=3000, clusters=300, icc=None),
+        "regrouped": jg.Design.like(cohort, clusters=300),
+    }[source]
+    again = jg.simulate(village_fit, design)
+    assert between(again, [0, 1]) == pytest.approx(village_fit.params["sd(cluster)"] ** 2, rel=0.25)
+    assert between(again, [-1, 1]) == pytest.approx(0, abs=0.03)
