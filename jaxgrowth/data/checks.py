@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data import names, values
+from jaxgrowth.data import names, nesting, values
 from jaxgrowth.data.cleaning import repeats
 from jaxgrowth.data.cleaning.visits import FLAGGED
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
@@ -47,6 +47,8 @@ class CohortCheck:
     """Visits and children seen, by band of age."""
     findings: pd.DataFrame
     """One line a finding: `check`, input `row`, `id`, `age` and `detail`."""
+    constant_within: dict[str, list[str]]
+    """By column that may name clusters, the others that are constant within its levels."""
 
     def with_errors(self, errors: pd.DataFrame) -> "CohortCheck":
         """With the `likely_errors` of a fit to this cohort."""
@@ -68,6 +70,7 @@ class CohortCheck:
             "spread": self.spread.to_dict("index"),
             "schedule": self.schedule.to_dict("records"),
             "findings": self.findings.to_dict("records"),
+            "constant_within": self.constant_within,
         }
 
     def __repr__(self) -> str:
@@ -88,6 +91,7 @@ class CohortCheck:
             if self.counts[check] > 5:
                 lines.append(f"  and {self.counts[check] - 5:,} more")
             parts.append("\n".join(lines))
+        parts += [nesting.in_words(*found) for found in self.constant_within.items()]
         return "\n\n".join(parts)
 
 
@@ -145,7 +149,8 @@ def check_cohort(
         {name: np.quantile(x, np.linspace(0, 1, 5)) for name, x in described.items() if len(x)},
         index=["min", "25%", "median", "75%", "max"],
     ).T
-    return CohortCheck(cohort, counts, spread, _schedule(cohort), findings)
+    nested = nesting.constant_within(cohort)
+    return CohortCheck(cohort, counts, spread, _schedule(cohort), findings, nested)
 
 
 def _findings(cohort: Cohort, check: Any, visits: np.ndarray, details: Any) -> pd.DataFrame:

@@ -62,6 +62,9 @@ def cross_validate(
     the model's difference from the best at that horizon, over children. The last value is given a
     normal error, with its RMSE at that horizon in the other folds.
 
+    Where the cohort has clusters, whole clusters are dealt and `crps_se` is over them. A child is
+    then forecast as if it were the only one known in its cluster.
+
     `seed` decides the folds and the origins. `device` is "auto", "cpu" or "gpu".
     """
     named, request = _named(models), make_request(threshold, level)._replace(scores=True)
@@ -69,10 +72,10 @@ def cross_validate(
     given = cohort.n_visits
     for model in named.values():
         cohort = usable(model.modelled, cohort)[0]
-    require_count("folds", folds, 2, cohort.n_children)
+    require_count("folds", folds, 2, cohort.n_clusters)
     require_count("origins", origins)
     rng = np.random.default_rng(seed)
-    fold = rng.permutation(cohort.n_children) % folds
+    fold = (rng.permutation(cohort.n_clusters) % folds)[cohort.cluster_codes]
     spans = _horizons(cohort, horizons)
     pairs = _pairs(cohort, spans, origins, rng)
     child = cohort.child[pairs.origin]
@@ -183,7 +186,7 @@ def _table(
     for k in np.unique(pairs.horizon):
         these = pairs.horizon == k
         seen = cohort.values[pairs.target[these]]
-        child = np.unique(cohort.child[pairs.origin[these]], return_inverse=True)[1]
+        unit = cohort.cluster_codes[cohort.child[pairs.origin[these]]]
         best = min((values[4, these] for values in found.values()), key=np.mean)
         for name, values in found.items():
             mean, lower, upper, below, crps, log_score = values[:, these]
@@ -191,7 +194,7 @@ def _table(
             scores = {
                 "rmse": np.sqrt(np.mean((seen - mean) ** 2)),
                 "crps": crps.mean(),
-                "crps_se": np.linalg.norm(np.bincount(child, excess - excess.mean())) / len(seen),
+                "crps_se": np.linalg.norm(np.bincount(unit, excess - excess.mean())) / len(seen),
                 "log_score": log_score.mean(),
                 "coverage": np.mean((lower <= seen) & (seen <= upper)),
                 "brier": np.mean((below - (seen < request.threshold)) ** 2),

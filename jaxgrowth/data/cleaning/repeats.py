@@ -116,7 +116,7 @@ def _refuse_different_things(
     measured |= {names.find(options.value, cohort.visits.columns)}
     telling, numbered = {}, False
     for name, column in cohort.visits.items():
-        if not len(rows) or name in (*cohort.id, *measured) or not _has_levels(column):
+        if not len(rows) or name in (*cohort.id, *measured) or not has_levels(column):
             continue
         codes, levels = values.distinct(column)
         known = pd.Series(codes[places]).where(lambda code: code >= 0)
@@ -156,7 +156,7 @@ def by_measure(column: pd.Series, options: ReadOptions) -> str:
     )
 
 
-def _has_levels(column: pd.Series) -> bool:
+def has_levels(column: pd.Series) -> bool:
     """False for lists and the like, which may ride along."""
     return column.dtype != object or all(map(pd.api.types.is_hashable, column))
 

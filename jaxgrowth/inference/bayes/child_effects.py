@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxgrowth.engine.blocks import unpack
 from jaxgrowth.engine.integration.rules import Effort
+from jaxgrowth.engine.likelihood.clusters.marginal import ClusterEvaluation
 from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal
 from jaxgrowth.engine.likelihood.posterior import draw_nonlinear
 from jaxgrowth.engine.runtime import n_cores, spread
@@ -25,16 +26,19 @@ def _anchored(bound: Bound, vectors: np.ndarray, device: str) -> tuple[Marginal,
 
 
 def logliks(bound: Bound, vectors: np.ndarray, nodes: int, device: str) -> np.ndarray:
-    """`[draw, child]`."""
+    """`[draw, cluster]`, or without clusters `[draw, child]`."""
     marginal, anchor = _anchored(bound, vectors, device)
     blocks = [part.packed for part in marginal.parts]
     # The sampler's rule may be off by a constant, which comparisons between models would feel.
     effort = Effort(max(nodes, 7), MAX_ROUNDS, MISFIT)
-    result = np.empty((len(vectors), marginal.n_children))
+    result = np.empty((len(vectors), bound.cohort.n_clusters))
 
     def fill(k: int) -> None:
-        integrals = marginal.evaluate(vectors[k], effort, anchor).integrals
-        result[k] = unpack(blocks, [integral.loglik for integral in integrals], marginal.n_children)
+        found = marginal.evaluate(vectors[k], effort, anchor)
+        if isinstance(found, ClusterEvaluation):
+            result[k] = found.levels.loglik
+        else:
+            result[k] = unpack(blocks, [x.loglik for x in found.integrals], marginal.n_children)
 
     spread(fill, range(len(vectors)))
     return result
@@ -46,6 +50,8 @@ def _standard_effects(
     """`[effect, child]`: a draw of the standard normals behind the effects."""
     layout, matrix = marginal.layout, marginal.coefficients(vector)
     placed = marginal.evaluate(vector, Effort(3, MAX_ROUNDS, MISFIT), anchor)
+    if isinstance(placed, ClusterEvaluation):
+        marginal = placed.marginal.given(rng.normal(*placed.levels.posterior))
     count, results = PROPOSALS if layout.n_nonlinear else 1, []
     # Drawn by child, not by lane, so that a seed gives the same effects on every device.
     z = rng.standard_t(PROPOSAL_FREEDOM, (count, layout.n_nonlinear, marginal.n_children))

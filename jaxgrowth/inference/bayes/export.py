@@ -25,15 +25,16 @@ def to_arviz(posterior: Any, log_likelihood: bool) -> Any:
         groups["sample_stats"] = {k: v.astype(_TYPES.get(k, float)) for k, v in statistics}
     options: dict[str, Any] = {}
     if log_likelihood:
-        ids = posterior.data.cohort.ids
+        ids = posterior.data.cohort.cluster_ids
+        unit, units = ("cluster", "clusters") if posterior.n_clusters else ("child", "children")
         if len(ids) * len(posterior.pooled) > MAX_LOGLIKS:
             raise JaxgrowthError(
-                f"{len(ids):,} children by {len(posterior.pooled):,} draws is over the limit of "
+                f"{len(ids):,} {units} by {len(posterior.pooled):,} draws is over the limit of "
                 f"{MAX_LOGLIKS:,} log-likelihoods. Take fewer draws, or pass log_likelihood=False."
             )
         children = [" ".join(map(str, key)) for key in ids] if ids.nlevels > 1 else ids.tolist()
         groups["log_likelihood"] = {"visits": posterior.log_likelihood}
-        options = {"coords": {"child": children}, "dims": {"visits": ["child"]}}
+        options = {"coords": {unit: children}, "dims": {"visits": [unit]}}
     if arviz.__version__.startswith("0."):
         return arviz.from_dict(**groups, **options)
     return arviz.from_dict(groups, **options)

@@ -15,9 +15,11 @@ from jaxgrowth.engine.blocks import Block
 from jaxgrowth.engine.integration.rules import MAX_NODES, Effort, Rule, make_rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.children import quadrature
+from jaxgrowth.engine.likelihood.clusters.marginal import ClusterEvaluation
 from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal, SlotMap
 from jaxgrowth.engine.runtime import settle
 from jaxgrowth.errors import JaxgrowthError, ModelError, listing, require_count
+from jaxgrowth.inference.bayes.clusters import FrozenLevels
 from jaxgrowth.inference.maximum_likelihood.fitting import fit
 from jaxgrowth.inference.optimise import batches
 from jaxgrowth.inference.optimise.problem import make_marginal
@@ -39,6 +41,7 @@ class Stack(Module):
     block: Block
     covariates: Array
     placement: Array
+    children: Array
 
 
 class Frozen(Module):
@@ -50,6 +53,7 @@ class Frozen(Module):
     slot_map: SlotMap
     base: Any
     """`[slot, column]`: the coefficients when the vector is zero."""
+    levels: FrozenLevels | None
 
 
 def freeze(marginal: Marginal, anchor: Evaluation) -> Frozen:
@@ -58,7 +62,7 @@ def freeze(marginal: Marginal, anchor: Evaluation) -> Frozen:
     width = -(-marginal.n_children // LANES) * LANES
     by_shape: dict[tuple, list] = {}
     for part, integral in zip(marginal.parts, anchor.integrals):
-        arrays = Stack(part.packed.block, part.covariates, integral.better)
+        arrays = Stack(part.packed.block, part.covariates, integral.better, part.packed.children)
         arrays = jax.tree.map(lambda a: np.asarray(a)[..., :width] if a.ndim else a, arrays)
         by_shape.setdefault(arrays.block.values.shape, []).append((part.packed, arrays))
     stacks, lane, used = [], np.zeros(marginal.n_children, int), 0
@@ -68,7 +72,8 @@ def freeze(marginal: Marginal, anchor: Evaluation) -> Frozen:
             lane[packed.children[: packed.size]] = used + np.arange(packed.size)
             used += lanes
     base = marginal.coefficients(np.zeros_like(anchor.vector))
-    return Frozen(stacks, lane, marginal.slot_map, base)
+    levels = FrozenLevels.of(anchor) if isinstance(anchor, ClusterEvaluation) else None
+    return Frozen(stacks, lane, marginal.slot_map, base, levels)
 
 
 def _integrate_all(layout: Layout, slots: Array, stack: Stack, rule: Rule) -> tuple[Array, Array]:
@@ -92,17 +97,24 @@ def _lane_logliks_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return loglik, (score * tangents[1]).sum(1)
 
 
-def child_logliks(layout: Layout, frozen: Frozen, rule: Rule, vector: Array) -> Array:
-    """Each child's marginal log-likelihood at the engine's `vector`."""
+def unit_logliks(layout: Layout, frozen: Frozen, rule: Rule, vector: Array) -> Array:
+    """The marginal log-likelihood of each cluster, or else child, at the engine's `vector`."""
     matrix = jnp.asarray(frozen.base).at[frozen.slot_map.slot, frozen.slot_map.column].add(vector)
-    lanes = [
-        _lane_logliks(layout, jnp.einsum("sc,bcl->bsl", matrix, stack.covariates), stack, rule)
-        for stack in frozen.stacks
-    ]
-    return jnp.concatenate([values.ravel() for values in lanes])[frozen.lane]
+
+    def by_child(z: Array | None = None) -> Array:
+        lanes = []
+        for stack in frozen.stacks:
+            covariates = jnp.asarray(stack.covariates)
+            if levels and z is not None:
+                covariates = covariates.at[:, -1].set(z[levels.codes][stack.children])
+            slots = jnp.einsum("sc,bcl->bsl", matrix, covariates)
+            lanes.append(_lane_logliks(layout, slots, stack, rule).ravel())
+        return jnp.concatenate(lanes)[frozen.lane]
+
+    return levels.logliks(vector, by_child) if (levels := frozen.levels) else by_child()
 
 
-_compiled_logliks = jax.jit(child_logliks)
+_compiled_logliks = jax.jit(unit_logliks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,24 +132,30 @@ class MarginalLikelihood:
 
     def __call__(self, params: Mapping[str, Any]) -> Any:
         """The cohort's log-likelihood. It is minus infinity at impossible values."""
-        return self.by_child(params).sum()
+        return self.by_cluster(params).sum()
 
     def by_child(self, params: Mapping[str, Any]) -> Any:
         """Each child's log-likelihood, in the order of `fit.data.cohort.ids`."""
+        if self.frozen.levels:
+            raise ModelError("The children of a cluster are not independent. Use by_cluster.")
+        return self.by_cluster(params)
+
+    def by_cluster(self, params: Mapping[str, Any]) -> Any:
+        """Each cluster's log-likelihood, in the order of `fit.data.cohort.cluster_ids`."""
         params = dict(zip(self.labels, self.fit.spec.parameters.ordered(params)))
         if shaped := [label for label, value in params.items() if np.ndim(value)]:
             raise ModelError(f"{shaped[0]} must be one number. Use jax.vmap for several.")
         if jnp.result_type(float) == np.float64:
-            return self._by_child(params)
+            return self._by_unit(params)
         if any(isinstance(value, jax.core.Tracer) for value in params.values()):
             raise JaxgrowthError(
                 "The likelihood needs float64. Call numpyro.enable_x64() first, or work inside "
                 "`with jax.enable_x64(True):`."
             )
         with jax.enable_x64(True):
-            return np.asarray(self._by_child(params))
+            return np.asarray(self._by_unit(params))
 
-    def _by_child(self, params: Mapping[str, Any]) -> Array:
+    def _by_unit(self, params: Mapping[str, Any]) -> Array:
         parameters, layout = self.fit.spec.parameters, self.fit.spec.layout
         values = jnp.stack([jnp.asarray(params[label], float) for label in self.labels])
         vector = parameters.unreported(values, jnp.linalg.cholesky, jnp)
@@ -166,6 +184,9 @@ def marginal_likelihood(
     require_count("nodes", 3 if nodes is None else nodes, 3, MAX_NODES)
     fitted = fit(model, cohort, device=device)
     marginal = make_marginal(fitted.data, LEAST_FLOOR, device)
-    frozen = freeze(marginal, marginal.evaluate(fitted.vector, PLACING, None))
+    vector, k = fitted.vector.copy(), fitted.spec.parameters.cluster
+    # With an SD of zero, nothing would show where the clusters' levels lie.
+    vector[k] = np.maximum(np.abs(vector[k]), 0.01 * np.std(cohort.values))
+    frozen = freeze(marginal, marginal.evaluate(vector, PLACING, None))
     rule = make_rule(Effort(int(nodes or fitted.nodes), MAX_ROUNDS, MISFIT))
     return MarginalLikelihood(fitted, frozen, rule)

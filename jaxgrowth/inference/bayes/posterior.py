@@ -107,6 +107,11 @@ class Posterior(Estimate):
         return pd.Series(days, self.draws.index, name="half_life")
 
     @property
+    def icc(self) -> pd.Series:
+        """For each draw, the clusters' share of the variance, as in `Fit.icc`."""
+        return pd.Series(self.iccs(self.pooled), self.draws.index, name="icc")
+
+    @property
     def pooled(self) -> np.ndarray:
         """`vectors`, with the chains end to end."""
         return self.vectors.reshape(-1, self.vectors.shape[-1])
@@ -145,12 +150,15 @@ class Posterior(Estimate):
 
     @cached_property
     def log_likelihood(self) -> np.ndarray:
-        """`[chain, draw, child]`, with each child's own effects integrated out."""
+        """`[chain, draw, child]`, with each child's own effects integrated out.
+
+        With clusters the last axis is theirs.
+        """
         values = child_effects.logliks(self.data, self.pooled, self.run.nodes, self.device)
         return values.reshape(*self.vectors.shape[:2], -1)
 
     def to_arviz(self, *, log_likelihood: bool = True) -> Any:
-        """For ArviZ. Its `loo` and `compare` then leave out one child at a time."""
+        """For ArviZ. Its `loo` and `compare` then leave out one child, or cluster, at a time."""
         return to_arviz(self, log_likelihood)
 
     @cached_property
@@ -185,6 +193,9 @@ class Posterior(Estimate):
         if not self.failure and self.half_life.notna().all():
             days = np.quantile(self.half_life, central(level), method="nearest")[[1, 0, 2]]
             remarks.append(self._half_life_in_words(*days))
+        if self.n_clusters and not self.failure:
+            remarks.append(self._icc_in_words(*np.quantile(self.icc, central(level))[[1, 0, 2]]))
+            remarks.append("These intervals assume that clusters differ in their level alone.")
         return self._summary(f"(posterior by {method}): {status}", made, table, remarks)
 
     _shown = describe

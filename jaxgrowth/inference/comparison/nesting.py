@@ -31,6 +31,7 @@ def _parts(fit: Fit, *, mixed: bool = False) -> _Parts:
     own = structure.parameters
     bounded: set = {("sd", effect) for effect in effects}
     bounded |= {key(p.name) for p in own if p.role in ("error", "outlier") or p.link == "loglog"}
+    bounded |= {("cluster", fit.spec.cluster)} if fit.n_clusters else set()
     free: set = {frozenset([effects[i], effects[j]]) for i, j in fit.spec.parameters.pairs}
     free |= {key(p.name) for p in own if p.link == "atanh"}
     return _Parts(family, fixed, bounded, free)
@@ -42,13 +43,16 @@ def same_fixed_effects(one: Fit, other: Fit) -> bool:
     return same_scale and _parts(one).fixed == _parts(other).fixed
 
 
-def _spans(small: Fit, large: Fit) -> bool:
-    """Whether an LMM's fixed effects lie within another's, as a line does within a spline."""
+def beyond(small: Fit, large: Fit) -> list[dict[str, float]] | None:
+    """Contrasts in an LMM's fixed effects that are zero where it is the `small` one.
+
+    There are none unless the small one's lie within them, as a line does within a spline.
+    """
     if not ("fixed" in large.spec.encodings and small.bound and large.bound):
-        return False
+        return None
     visits = large.bound.cohort.visits
     if not set(small.model.visit_columns()) <= set(large.model.visit_columns()):
-        return False
+        return None
     frame = large.model.visit_frame(large.bound.cohort)
     encodings = [fit.spec.encodings["fixed"] for fit in (small, large)]
     inner, outer = (encode(known.formula, frame, known)[1] for known in encodings)
@@ -58,7 +62,10 @@ def _spans(small: Fit, large: Fit) -> bool:
     inner, outer = (np.add.reduceat(m * weights, starts, axis=1).T for m in (inner, outer))
     basis = np.linalg.qr(outer)[0]
     left = np.linalg.norm(inner - basis @ (basis.T @ inner), axis=0)
-    return bool((left < 1e-8 * np.linalg.norm(inner, axis=0)).all())
+    if not (left < 1e-8 * np.linalg.norm(inner, axis=0)).all():
+        return None
+    within = np.linalg.qr(np.linalg.lstsq(outer, inner)[0], mode="complete")[0]
+    return [dict(zip(encodings[1].columns, x)) for x in within.T[len(inner.T) :]]
 
 
 def is_nested(small: Fit, large: Fit) -> bool:
@@ -71,7 +78,7 @@ def is_nested(small: Fit, large: Fit) -> bool:
     inner, outer = (_parts(fit, mixed=mixed) for fit in (small, large))
     if inner.family != outer.family or inner.bounded - outer.bounded or inner.free - outer.free:
         return False
-    return inner.fixed <= outer.fixed or _spans(small, large)
+    return inner.fixed <= outer.fixed or beyond(small, large) is not None
 
 
 def likelihood_ratio(small: Fit, large: Fit) -> tuple[float, int, float]:

@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.errors import JaxgrowthError, ModelError
-from jaxgrowth.inference.comparison.nesting import is_nested, likelihood_ratio, same_fixed_effects
+from jaxgrowth.inference.comparison.nesting import (
+    beyond,
+    is_nested,
+    likelihood_ratio,
+    same_fixed_effects,
+)
+from jaxgrowth.inference.intervals.wald_tests import wald_test
 from jaxgrowth.inference.results.fit import Fit
 
 _NO_TEST = {"against": None, "chi2": np.nan, "df": np.nan, "p": np.nan}
@@ -21,6 +27,9 @@ def compare(fits: Iterable[Fit] | Mapping[Any, Fit], *, force: bool = False) -> 
     The columns are `loglik, n_params, aic, bic, delta_aic, delta_bic`; the likelihood-ratio test
     `against` the largest fit that is nested in this one, as `chi2, df, p`; then `converged` and a
     `note`. A fit that did not converge has no figures.
+
+    A likelihood ratio trusts the model to say how clusters differ. So where a fit with clusters
+    only adds coefficients, `p` is from the robust `wald_test` of those.
 
     Fits whose likelihoods are not of the same thing are refused. `force=True` tabulates them
     anyway, with a note and no test between them.
@@ -43,6 +52,9 @@ def compare(fits: Iterable[Fit] | Mapping[Any, Fit], *, force: bool = False) -> 
         if test["against"] in named and fit.loglik < named[test["against"]].loglik - _LOGLIK_ERROR:
             notes.append(f"a local maximum, since it fits worse than {test['against']}")
             test = _NO_TEST
+        if test["against"] in named and (robust := _robust_test(named[test["against"]], fit)):
+            test = test | {"p": robust[0]}
+            notes.append(robust[1])
         tests.append({**test, "converged": fit.converged, "note": "; ".join(notes)})
     table = pd.concat([criteria_table(map(criteria, named.values())), pd.DataFrame(tests)], axis=1)
     return table.set_axis(pd.Index(list(named), name="model", tupleize_cols=False))
@@ -107,6 +119,24 @@ def _notes(fit: Fit) -> list[str]:
     if fit.failure:
         return [f"did not converge: {fit.failure}"]
     return ["Laplace approximation"] * _is_approximate(fit) + ["on the boundary"] * fit.on_boundary
+
+
+def _robust_test(small: Fit, large: Fit) -> tuple[float, str] | None:
+    """The p-value and a note, if the two fits have clusters and differ in coefficients alone."""
+    if not (small.n_clusters and large.n_clusters):
+        return None
+    known, parameters = set(small.spec.parameters.labels), large.spec.parameters
+    added = {x: kind for x, kind in zip(parameters.labels, parameters.kinds) if x not in known}
+    if set(added.values()) != {"fixed"}:
+        return None
+    # Where a spline replaces a line, the terms that were added are not the ones to test.
+    is_plain = len(added) == large.n_params - small.n_params
+    if (contrasts := list(added) if is_plain else beyond(small, large)) is None:
+        return np.nan, "no robust test, since the smaller fit's terms are not among these"
+    try:
+        return wald_test(large, contrasts).p, "p is robust by cluster"
+    except JaxgrowthError:
+        return np.nan, "too few clusters for a robust test"
 
 
 def _test(fit: Fit, named: Mapping[Any, Fit]) -> dict[str, Any]:

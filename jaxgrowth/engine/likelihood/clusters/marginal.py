@@ -53,7 +53,7 @@ class Clustered(Marginal):
         (self.element,) = np.flatnonzero(slot_map.column == len(covariates))
         self.slot, self.n_clusters = slot_map.slot[self.element], int(codes.max()) + 1
         self.lane_codes = [codes[packed.children] for packed in blocks]
-        self.codes = self.joined(self.lane_codes)
+        self.codes, self._joined_codes = codes, self.joined(self.lane_codes)
 
     def joined(self, arrays: Sequence[Any]) -> np.ndarray:
         """Arrays `[..., lane]`, one a block, end to end and without their padding."""
@@ -62,12 +62,12 @@ class Clustered(Marginal):
 
     def sums(self, arrays: Sequence[Any]) -> np.ndarray:
         """By cluster, of arrays `[lane]`."""
-        return np.bincount(self.codes, self.joined(arrays), self.n_clusters)
+        return np.bincount(self._joined_codes, self.joined(arrays), self.n_clusters)
 
     @cached_property
     def _members(self) -> csr_array:
         count = len(self.codes)
-        return csr_array((np.ones(count), self.codes, np.arange(count + 1))).T
+        return csr_array((np.ones(count), self._joined_codes, np.arange(count + 1))).T
 
     def gradients(self, scores: Sequence[Any]) -> np.ndarray:
         """`[element, cluster]` from scores `[slot, lane]`, where `z` is 1."""
@@ -167,20 +167,33 @@ class ClusterEvaluation(Evaluation):
         at = self.vector, self.effort, np.nan, np.nan * self.gradient
         return [Evaluation(self.marginal.given(z), *at, own) for z, own in zip(nodes, found)]
 
+    @property
+    def _pull(self) -> np.ndarray:
+        """Each cluster's slope in its level, taken in a straight line to a level of zero."""
+        return self.lowest[1] + self.information * self.sd * self.lowest[0]
+
+    @property
+    def _score_changes(self) -> list[np.ndarray]:
+        return [high.score - low.score for low, high in zip(self.lowest[2], self.highest[2])]
+
+    def linear_pull(self) -> tuple[np.ndarray, np.ndarray]:
+        """That slope, and its derivatives `[element, cluster]`."""
+        slopes = self.marginal.gradients(self._score_changes) * self._per_level
+        slopes[self.marginal.element] = 0
+        return self._pull, slopes
+
     def expected_levels(self, vector: np.ndarray) -> Levels:
         """The posterior at another vector, to first order. A level moves against the mean."""
-        marginal, low, high = self.marginal, self.lowest, self.highest
+        marginal = self.marginal
         if not (abs(self.sd) > NO_SD and np.isfinite(self.loglik)):
             return Levels.prior(marginal.n_clusters)
         change = marginal.coefficients(vector) - marginal.coefficients(self.vector)
         moved = [
-            np.einsum("sl,sl->l", b.score - a.score, change[:, :-1] @ part.covariates[:-1])
-            for part, a, b in zip(marginal.parts, low[2], high[2])
+            np.einsum("sl,sl->l", scores, change[:, :-1] @ part.covariates[:-1])
+            for part, scores in zip(marginal.parts, self._score_changes)
         ]
-        information, mean = self.information, self.levels.posterior.mean
-        pull = mean * (1 / self.sd + self.sd * information) + marginal.sums(moved) * self._per_level
-        sd = vector[marginal.element]
-        precision = 1 + sd**2 * information
+        sd, pull = vector[marginal.element], self._pull + marginal.sums(moved) * self._per_level
+        precision = 1 + sd**2 * self.information
         return Levels(sd * pull / precision, precision**-0.5)
 
     @cached_property

@@ -130,6 +130,7 @@ class Space(Module):
         first = len(vector) - len(self.entries)
         is_error = parameters.with_role("error")
         elements = vector * np.where(is_error & (vector[np.argmax(is_error)] < 0), -1, 1)
+        elements[parameters.cluster] = np.abs(elements[parameters.cluster])
         factor = np.zeros((len(self.entries),) * 2)
         for entry, value in zip(self.entries, vector[first:]):
             factor[entry] = value

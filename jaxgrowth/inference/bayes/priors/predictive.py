@@ -113,7 +113,7 @@ def draw_vectors(
     priors: Priors, parameters: Parameterisation, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """`[draw, element]` of the engine's vector."""
-    entries, first = parameters.structure.layout.entries, parameters.n_terms
+    entries, first = parameters.structure.layout.entries, parameters.first_entry
     paired, vectors = is_correlation(entries, parameters.size), np.zeros((count, parameters.size))
     noise = rng.standard_normal((len(priors.normal), count))
     vectors[:, priors.normal] = priors.centre + np.linalg.solve(priors.whitener, noise).T

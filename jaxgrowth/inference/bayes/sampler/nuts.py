@@ -17,7 +17,7 @@ from jax import Array
 from jaxgrowth.engine.integration.rules import Rule, make_rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.runtime import find_devices, kernel, spread, tuned
-from jaxgrowth.inference.bayes.likelihood import Frozen, child_logliks, freeze
+from jaxgrowth.inference.bayes.likelihood import Frozen, freeze, unit_logliks
 from jaxgrowth.inference.bayes.priors.coordinates import Space
 from jaxgrowth.inference.bayes.sampler.target import TOLERANCE, Normal, Target, refine
 
@@ -57,7 +57,7 @@ def _transition(
 
     def potential(x: Array) -> Array:
         located = space.locate(x)
-        return -located.log_prior - child_logliks(layout, frozen, rule, located.vector).sum()
+        return -located.log_prior - unit_logliks(layout, frozen, rule, located.vector).sum()
 
     sampler = NUTS(
         potential_fn=potential,

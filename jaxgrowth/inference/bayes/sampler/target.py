@@ -121,7 +121,7 @@ def efforts(layout: Layout) -> list[Effort]:
 
 def finer(effort: Effort, layout: Layout) -> Effort:
     memory = 2 * effort.memory if layout.memory and (effort.memory == 1 or effort.nodes == 1) else 2
-    return Effort(min(effort.nodes * 3 // 2 + 2, MAX_NODES), MAX_ROUNDS, MISFIT / 4, memory)
+    return Effort(min(effort.nodes * 3 // 2 + 2, MAX_NODES), MAX_ROUNDS, MISFIT / 4, memory, 5)
 
 
 def refine(target: Target, points: np.ndarray, tolerance: float) -> tuple[Target, float]:
