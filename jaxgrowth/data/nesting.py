@@ -33,7 +33,7 @@ def _is_constant(codes: np.ndarray, child: np.ndarray, fellow: np.ndarray) -> bo
         own, other = codes[child[:size]], codes[fellow[:size]]
         if ((own != other) & (known := (own >= 0) & (other >= 0))).any():
             return False
-    shares = np.bincount(codes[codes >= 0]) / max(np.count_nonzero(codes >= 0), 1)
+    shares = np.bincount(codes[codes >= 0]) / np.sum(codes >= 0)
     return bool((shares @ shares) ** np.count_nonzero(known) < CHANCE)
 
 

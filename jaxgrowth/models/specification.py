@@ -107,6 +107,11 @@ class Population(NamedTuple):
         """The SD of the level that a cluster adds to all of its values, or 0 with no clusters."""
         return float(np.abs(self.vector[self.spec.parameters.cluster]).sum())
 
+    @property
+    def centre(self) -> "Population":
+        """The mean of those that `vector` holds."""
+        return self._replace(vector=np.atleast_2d(self.vector).mean(axis=0))
+
     def draws(self, count: int) -> list["Population"]:
         """At most `count` of those that `vector` holds, from all along its first axis."""
         return [self._replace(vector=x) for x in evenly(np.atleast_2d(self.vector), count)]
@@ -152,7 +157,16 @@ class Bound(NamedTuple):
     def take(self, children: np.ndarray) -> "Bound":
         """Some of the children, given as a mask."""
         rows = spans(self.cohort.first[children], self.cohort.counts[children])[0]
-        cohort = self.cohort.take(rows)
+        return self._of(self.cohort.take(rows), rows, children)
+
+    def until(self, last: np.ndarray) -> "Bound":
+        """For each of the visits `last`, its child's history to then, in a cluster of its own."""
+        cohort, children = self.cohort, self.cohort.child[last]
+        rows, offsets = spans(cohort.first[children], last + 1 - cohort.first[children])
+        cohort = replace(cohort, visits=cohort.visits.take(rows), offsets=offsets, cluster=None)
+        return self._of(cohort, rows, children)
+
+    def _of(self, cohort: Cohort, rows: np.ndarray, children: np.ndarray) -> "Bound":
         features = [feature[rows] for feature in self.visits.features]
         visits = Visits(features, cohort.values, cohort.offsets, self.visits.entry)
         return self._replace(cohort=cohort, covariates=self.covariates[:, children], visits=visits)

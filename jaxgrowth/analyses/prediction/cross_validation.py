@@ -12,6 +12,7 @@ from jaxgrowth.analyses.prediction.arguments import checked_numbers
 from jaxgrowth.analyses.prediction.forecast import make_request, predict_from
 from jaxgrowth.analyses.prediction.history import bind_history
 from jaxgrowth.analyses.prediction.schedule import plan
+from jaxgrowth.analyses.prediction.uncertainty import in_clusters
 from jaxgrowth.data.cohort import Cohort, require_cohort
 from jaxgrowth.engine.prediction.forecasting import Request
 from jaxgrowth.errors import DataError, JaxgrowthError, ModelError, require_count
@@ -168,6 +169,9 @@ def _held_out(
         (last, later), rows = np.unique([origin[known], target[known]], return_inverse=True, axis=1)
         course = own if varying_columns(bound.spec, own) else None
         cases = plan(bound, last, own.ages[later], course, support.gap, own.values[later])
+        if bound.is_clustered:
+            alone = bound.until(np.unique(last))
+            cases = in_clusters(fitted, cases, alone, np.arange(alone.cohort.n_children), device)
         found = predict_from(fitted, cases, request, device, 1, False)
         result[:, known] = [found[name][rows.ravel()] for name in _SCORED]
     return result

@@ -10,7 +10,7 @@ from jaxgrowth.analyses.prediction.arguments import checked_numbers, populations
 from jaxgrowth.analyses.prediction.future import Future, future_course
 from jaxgrowth.analyses.prediction.history import bind_history, without_other_units
 from jaxgrowth.analyses.prediction.schedule import plan
-from jaxgrowth.analyses.prediction.uncertainty import estimation_error
+from jaxgrowth.analyses.prediction.uncertainty import estimation_error, in_clusters
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.limits import require_rows
 from jaxgrowth.engine.integration.rules import MAX_NODES
@@ -54,6 +54,9 @@ def forecast(
     are supported there is no forecast, unless `extrapolate` insists. `note` says why a row has no
     forecast, or that some of the history could not be used.
 
+    If the fit has clusters, each one's level is learnt from all of its children in the history. A
+    history that was read with no `cluster` puts each child in a new one.
+
     `future` gives the time-varying columns: a dict of one value, or one for each age, or a
     DataFrame with the history's id and age columns. `spacing` is the gap between the visits to
     come, which matters to an SDE's inputs and to AR(1) errors. It defaults to the fitted cohort's
@@ -95,6 +98,7 @@ def forecast(
     if len(owner):
         course = future_course(future, bound, ages, (owner, grid[column]), spacing)
         cases = plan(bound, cohort.last[owner], grid[column], course, spacing)
+        cases = in_clusters(fit, cases, bound, np.unique(owner), device)
         found = predict_from(fit, cases, request, device, draws, plug_in)
 
     ids = history.ids.to_flat_index().repeat(len(grid))

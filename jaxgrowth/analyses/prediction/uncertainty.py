@@ -1,11 +1,14 @@
-"""The error in a Fit's estimates, in the forms that predictions need."""
+"""The error in a Fit's estimates, and in clusters' levels, in the forms that predictions need."""
 
 import numpy as np
 
 from jaxgrowth.engine.prediction.estimation import EstimationError
-from jaxgrowth.inference.estimands.variation import root_of
+from jaxgrowth.engine.prediction.forecasting import Cases
+from jaxgrowth.inference.optimise.batches import root_of
 from jaxgrowth.inference.results.base import Estimate
+from jaxgrowth.inference.results.clusters import cluster_levels
 from jaxgrowth.inference.results.fit import Fit
+from jaxgrowth.models.specification import Bound
 
 STEP = 1e-3  # in standard errors
 DRAWS = 20
@@ -28,6 +31,18 @@ def coefficient_errors(fit: Estimate, n_columns: int) -> np.ndarray:
     moves[:, parameters.slot_map.slot[fitted], parameters.slot_map.column[fitted]] = root
     moves[..., parameters.n_columns :] = 0  # a cluster's level is learnt from its own children
     return moves[..., :n_columns]
+
+
+def in_clusters(
+    fit: Estimate, cases: Cases, history: Bound, children: np.ndarray, device: str
+) -> Cases:
+    """With each case's level, as all of the `history` shows it. `children` are the cases' own."""
+    if not history.is_clustered:
+        return cases
+    centre, codes = fit.from_entry.centre, history.cohort.cluster_codes[children]
+    mean, sd = cluster_levels(history, centre, device)
+    level = int(centre.spec.structure.cluster or 0), centre.cluster_sd * sd[codes]
+    return cases._replace(covariates=np.vstack([cases.covariates, mean[codes]]), level=level)
 
 
 def estimation_error(fit: Estimate, n_columns: int) -> EstimationError | None:

@@ -11,7 +11,6 @@ import pandas as pd
 from scipy.special import ndtr
 
 from jaxgrowth.analyses.simulation.simulator import Draw
-from jaxgrowth.analyses.studies.regression import regress
 from jaxgrowth.analyses.velocity.metrics import METRICS, Velocities, measure
 from jaxgrowth.analyses.velocity.options import Density, Options, read_density
 from jaxgrowth.analyses.velocity.visits import select
@@ -19,6 +18,7 @@ from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.runtime import spread
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice, unknown
 from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.intervals.regression import regress
 from jaxgrowth.inference.maximum_likelihood.fitting import fit_many
 from jaxgrowth.inference.maximum_likelihood.identifiability import check_options
 from jaxgrowth.inference.results.fit import Fit

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from jaxgrowth.analyses.velocity.visits import SAME_AGE, Selection, in_years, plausible
 from jaxgrowth.errors import DataError, listing
+from jaxgrowth.inference.intervals.regression import regress
 
 FEWEST_EVENTS = 5
 FEW_EVENTS = 10
@@ -53,8 +54,13 @@ def shortage(events: np.ndarray) -> str:
     return ""
 
 
-def associate(standardised: np.ndarray, events: np.ndarray) -> dict[str, float | str]:
-    """The logistic regression of `events` on one SD of slower growth, with a 95% Wald interval."""
+def associate(
+    standardised: np.ndarray, events: np.ndarray, clusters: np.ndarray | None = None
+) -> dict[str, float | str]:
+    """The logistic regression of `events` on one SD of slower growth, with a 95% Wald interval.
+
+    Given each child's cluster, the interval is robust by cluster.
+    """
     slower, event = _known(standardised, events)
     count = int(event.sum())
     row: dict[str, float | str] = {"children": len(event), "events": count}
@@ -80,6 +86,14 @@ def associate(standardised: np.ndarray, events: np.ndarray) -> dict[str, float |
     if not found.success:
         return row | {"note": "the logistic regression did not converge"}
     reach = NormalDist().inv_cdf(0.975) * np.sqrt(np.linalg.inv(score(found.x)[1])[1, 1])
+    if clusters is not None:
+        # At its solution the regression is a weighted least squares, of these residuals.
+        sd = np.sqrt((risk := expit(found.x @ design)) * (1 - risk)) + 1e-150
+        try:
+            given = (event - risk) / sd, (design * sd).T, clusters[np.isfinite(events)]
+            reach = np.ptp(regress(*given, 0.95)[1, 2:4]) / 2
+        except DataError:
+            reach, row["note"] = np.nan, "too few clusters for an interval"
     with np.errstate(over="ignore"):
         odds = np.exp(found.x[1] + np.array([0, -reach, reach]))
     return row | dict(zip(["odds_ratio", "lower", "upper"], odds))

@@ -90,9 +90,11 @@ class VelocityTables:
     @cached_property
     def association(self) -> pd.DataFrame:
         """The event's odds ratio and C-statistic, or a `note` on why there is none."""
+        cohort = self.selection.cohort
+        clusters = cohort.cluster_codes[self.selection.kept] if cohort.cluster else None
         rows = {
             (density, metric): association.associate(
-                at.children[f"{metric}_z"].to_numpy(), self.events.to_numpy()
+                at.children[f"{metric}_z"].to_numpy(), self.events.to_numpy(), clusters
             )
             for density, at in self.velocities.items()
             for metric in METRICS
@@ -117,6 +119,8 @@ class VelocityTables:
         for density, at in self.velocities.items():
             notes += [f"Density {density}: {caution}" for caution in at.cautions]
         notes.append(f"The event in Table 4 is {self.event}.")
+        if cluster := self.selection.cohort.cluster:
+            notes.append(f"Table 4's intervals are robust by {cluster}.")
         if unknown := self.events.isna().sum():
             notes.append(f"Children left out of Table 4 for having no outcome: {unknown:,}.")
         return notes + [f"Table 4: {note}." for note in self.association["note"].unique() if note]

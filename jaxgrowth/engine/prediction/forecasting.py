@@ -41,6 +41,8 @@ class Cases(NamedTuple):
     """`[column, case]`."""
     asked: np.ndarray
     """Which of the future visits are wanted. The others are only stepped through."""
+    level: tuple[int, np.ndarray] | None = None
+    """With clusters: the slot that holds a case's level, and the SD of what is unknown of it."""
 
 
 class Request(NamedTuple):
@@ -84,6 +86,8 @@ def predict(
         if error:
             mixture.add_error(Rung(1, 1), error, cases.covariates[:, who])
         with np.errstate(all="ignore"):
+            if cases.level:
+                mixture.add_level(LADDER[0], cases.level[0], cases.level[1][who])
             found = _answer(mixture, request, cases.future.values[rows])
         result[:, (offsets[who] + step)[live]] = found[:, live]
 

@@ -137,6 +137,16 @@ class Mixture:
 
         self.doubt[:] = self._each_block(work)[:, 0]
 
+    def add_level(self, rung: Rung, slot: int, sd: np.ndarray) -> None:
+        """Add to `doubt` the effect of an error in a slot, whose SD is `sd` `[child]`.
+
+        A child's own effects make up for much of an error in its cluster's level.
+        """
+        step, points = np.eye(len(self.slots))[slot, :, None, None] * sd, np.array([self.doubt] * 3)
+        ends = (replace(self, slots=self.slots + x, placed=self.placement) for x in (-step, step))
+        low, high = (end.evaluate(rung, points).mean for end in ends)
+        self.doubt[:] = np.hypot(self.doubt, (high - low) / 2)
+
     def evaluate(self, rung: Rung, points: np.ndarray) -> Table:
         """The moments, and the distribution at three `points` for each row and child."""
         self.placement  # noqa: B018  # once, before the blocks ask for it at the same time

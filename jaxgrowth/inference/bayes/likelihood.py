@@ -41,7 +41,7 @@ class Stack(Module):
     block: Block
     covariates: Array
     placement: Array
-    children: Array
+    children: Any
 
 
 class Frozen(Module):

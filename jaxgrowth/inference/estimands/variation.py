@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from jaxgrowth.inference.intervals.limits import central
+from jaxgrowth.inference.optimise.batches import root_of
 from jaxgrowth.models.specification import Population
 
 STEP = 1e-6  # of a finite difference, in standard errors
@@ -148,10 +149,3 @@ class Linearised(Variation):
         root = root_of(self.whole_covariance)
         vectors = self.population.vector + rng.standard_normal((count, len(root))) @ root
         return [self.population._replace(vector=vector) for vector in vectors]
-
-
-def root_of(covariance: np.ndarray) -> np.ndarray:
-    """Rows whose outer products sum to `covariance`."""
-    scale = np.sqrt(np.abs(np.diag(covariance))) + 1e-150
-    values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
-    return (vectors * np.sqrt(values.clip(0))).T * scale

@@ -66,6 +66,13 @@ def inverse(matrix: np.ndarray, ridge: float = 0.0) -> np.ndarray:
     return np.linalg.inv(matrix / size + ridge * np.eye(len(matrix))) / size
 
 
+def root_of(covariance: np.ndarray) -> np.ndarray:
+    """Rows whose outer products sum to `covariance`."""
+    scale = np.sqrt(np.abs(np.diag(covariance))) + 1e-150
+    values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+    return (vectors * np.sqrt(values.clip(0))).T * scale
+
+
 def congruent(change: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """`change matrices change'`, for Jacobians, which are nearly diagonal if they are large."""
     if change.shape[-1] < LARGE:

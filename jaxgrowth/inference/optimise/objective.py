@@ -66,7 +66,7 @@ class Objective(Surface):
         vectors, nears = chart.vector(x), [detail and detail.evaluation for detail in points.detail]
         efforts = [self.ladder[rung] for rung in points.rung]
         efforts = [e if near else e._replace(rounds=30) for e, near in zip(efforts, nears)]
-        tasks = [problem.marginal for problem in problems], vectors, efforts, nears
+        tasks: Any = [problem.marginal for problem in problems], vectors, efforts, nears
         if self.clustered:
             evaluations = [marginal.evaluate(*task) for marginal, *task in zip(*tasks)]
         else:

@@ -177,16 +177,15 @@ class Estimate(Shown, ABC):
         """A value's variance within a cluster at the mean estimate, and its logarithm's slope."""
         if self.stored:
             return self.stored["within_clusters"]
-        centre = self.from_entry._replace(vector=np.atleast_2d(self.from_entry.vector).mean(axis=0))
-        return within_variance(self.data, centre, self.device)
+        return within_variance(self.data, self.from_entry.centre, self.device)
 
     def iccs(self, vectors: np.ndarray) -> np.ndarray:
         """The intracluster correlation at vectors near the estimate. NaN with no clusters."""
         if not self.n_clusters or self.failure:  # type: ignore[attr-defined]
             return np.nan * vectors[..., 0]
-        (variance, slope), centre = self.within_clusters, np.atleast_2d(self.population.vector)
+        (variance, slope), centre = self.within_clusters, self.population.centre.vector
         between = vectors[..., self.spec.parameters.cluster[0]] ** 2
-        return between / (between + variance * np.exp((vectors - centre.mean(axis=0)) @ slope))
+        return between / (between + variance * np.exp((vectors - centre) @ slope))
 
     def _icc_in_words(self, icc: float, lower: float, upper: float) -> str:
         return (

@@ -47,8 +47,7 @@ def uncertainty_of(fit: Any, kind: str) -> Uncertainty:
         return Uncertainty(covariance, _constant(spare))
 
     def freedom(contrasts: np.ndarray) -> np.ndarray:
-        given = fit.vector, covariance, fit.spec.parameters.linear
-        return satterthwaite(_problem(fit).marginal, *given, contrasts)
+        return satterthwaite(_problem(fit), fit.vector, covariance, fit.reml, contrasts)
 
     return Uncertainty(covariance, freedom)
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from jaxgrowth.analyses.studies.estimand.target import Estimand
 from jaxgrowth.analyses.studies.methods import Analysis, Answer, Batch, guarded
-from jaxgrowth.analyses.studies.regression import regress
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import DataError
+from jaxgrowth.inference.intervals.regression import regress
 
 VISIT_METHODS = {
     "last_visit": "the last visit alone",

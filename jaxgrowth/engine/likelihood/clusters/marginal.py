@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -49,7 +48,10 @@ class Clustered(Marginal):
         super().__init__(layout, blocks, with_z, slot_map, floor)
         if not self.on_host:
             self.on_host = True
-            self.parts = [Part(p.packed, *jax.device_get(p[1:3]), p.elements) for p in self.parts]
+            self.parts = [
+                part._replace(covariates=np.asarray(part.covariates), live=np.asarray(part.live))
+                for part in self.parts
+            ]
         (self.element,) = np.flatnonzero(slot_map.column == len(covariates))
         self.slot, self.n_clusters = slot_map.slot[self.element], int(codes.max()) + 1
         self.lane_codes = [codes[packed.children] for packed in blocks]

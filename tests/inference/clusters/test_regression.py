@@ -3,7 +3,7 @@ import pytest
 from scipy import linalg, stats
 
 import jaxgrowth as jg
-from jaxgrowth.analyses.studies.regression import regress
+from jaxgrowth.inference.intervals.regression import regress
 
 
 def by_definition(outcome, matrix, cluster):

@@ -1,0 +1,104 @@
+"""Everything that starts from a clustered cohort or fit takes the clusters into account."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import ndtr
+
+import jaxgrowth as jg
+from jaxgrowth.analyses.prediction import cross_validation
+from jaxgrowth.analyses.velocity.association import associate
+from tests import cluster_cases as cases
+from tests.oracles import as_cohort
+
+
+def dense_forecast(fit, history, wanted):
+    both, seen = pd.concat([history, wanted]), len(history)
+    mean, total = cases.design(both) @ fit.params[:4], cases.covariance(both, fit.params)
+    gain = np.linalg.solve(total[:seen, :seen], total[:seen, seen:]).T
+    expected = mean[seen:] + gain @ (history["zwfl"].to_numpy() - mean[:seen])
+    return np.array([expected, np.sqrt(np.diag(total[seen:, seen:] - gain @ total[:seen, seen:]))])
+
+
+@pytest.mark.parametrize("cluster", ["village", None])
+def test_a_forecast_learns_from_the_neighbours_in_the_history(cluster):
+    fit, history = cases.lmm_fit(), cases.frame().query("id < 30 and (agedays < 150 or id < 5)")
+    cohort = as_cohort(history, cluster=cluster)
+    found = jg.forecast(fit, cohort, [300], future={"x": 1}, plug_in=True).dropna()
+    history = history if cluster else history.assign(village=history["id"])
+    wanted = history.drop_duplicates("id").query("id >= 5").assign(agedays=300, x=1)
+    np.testing.assert_allclose(found[["mean", "sd"]].T, dense_forecast(fit, history, wanted), 1e-6)
+
+
+def test_cross_validation_holds_out_whole_clusters_and_sees_no_later_visit(monkeypatch):
+    fitted = []
+    monkeypatch.setattr(cross_validation, "fit", lambda *a, **k: fitted.append(a[1]) or fit)
+    fit, frame = cases.lmm_fit(), cases.frame().groupby("id").head(2)
+    table = jg.cross_validate(cases.LMM, as_cohort(frame, cluster="village"), horizons=[120])
+    assert [cohort.n_clusters for cohort in fitted] == [8] * 5
+    alone = frame.assign(village=frame["id"]).groupby("id")
+    mean = dense_forecast(fit, alone.head(1), alone.tail(1))[0]
+    assert table["rmse"][0] == pytest.approx(np.sqrt(np.mean((alone.tail(1)["zwfl"] - mean) ** 2)))
+
+
+def test_the_population_has_the_clusters_variance():
+    fit, at = cases.lmm_fit(), {"arm": 0, "x": 0}
+    variances = fit.params[4:] ** 2
+    found = jg.prevalence(fit, [120], threshold=-1, at=at)["estimate"][0]
+    mean = fit.params["Intercept"] + fit.params["t"] * 120 / 365.25
+    assert found == pytest.approx(ndtr((-1 - mean) / np.sqrt(variances.sum())))
+    correlation = jg.implied_correlation(fit, [120, 240], given=at).iloc[0, 1]
+    assert correlation == pytest.approx(1 - variances["residual_sd"] / variances.sum())
+
+
+def test_an_observed_prevalence_is_robust_by_cluster():
+    found = jg.prevalence(cases.cohort(), [0], threshold=0).iloc[0]
+    rows = cases.frame().query("agedays == 0")
+    given = np.ones((len(rows), 1)), 1.0 * (rows["zwfl"] < 0).to_numpy(), np.eye(len(rows))
+    variance, _ = cases.bell_mccaffrey(*given, rows["village"].to_numpy())
+    assert found["se"] == pytest.approx(np.sqrt(variance[0, 0]))
+
+
+def test_copying_children_within_clusters_does_not_narrow_an_odds_ratio():
+    rng = np.random.default_rng(0)
+    z, events = rng.normal(size=400), 1.0 * (rng.random(400) < 0.3)
+    plain, robust = (
+        associate(z, events),
+        associate(*(x.repeat(5) for x in (z, events, z.argsort()))),
+    )
+    for name in ("odds_ratio", "lower", "upper"):
+        assert robust[name] == pytest.approx(plain[name], rel=0.02)
+
+
+def test_the_traced_likelihood_is_the_dense_one():
+    likelihood = jg.marginal_likelihood(cases.LMM, cases.cohort())
+    params = {**likelihood.fit.params, "sd(cluster)": 1.5, "arm": -2.0}
+    with jax.enable_x64(True):
+        value, slopes = jax.value_and_grad(likelihood)(params)
+    assert float(value) == pytest.approx(cases.dense_loglik(cases.frame(), params))
+    for label, slope in slopes.items():
+        ends = [params | {label: params[label] + step} for step in (-1e-5, 1e-5)]
+        (change,) = np.diff([cases.dense_loglik(cases.frame(), end) for end in ends])
+        assert float(slope) == pytest.approx(change / 2e-5, rel=1e-5)
+    with pytest.raises(jg.ModelError, match="by_cluster"):
+        likelihood.by_child(params)
+
+
+def test_the_posterior_has_a_level_for_each_cluster():
+    posterior = jg.sample(cases.LMM, cases.cohort(), chains=2, draws=600, progress=False)
+    fit, table = cases.lmm_fit(reml=True), posterior.summary()
+    assert (np.abs(table["median"] - fit.params) < 0.5 * fit.se).all()
+    assert 0.95 < table.loc["arm", "sd"] / fit.se["arm"] < 1.4
+    assert posterior.icc.median() == pytest.approx(fit.icc, abs=0.06)
+    last = cases.dense_loglik(cases.frame(), posterior.draws.iloc[-1])
+    assert posterior.log_likelihood.shape[-1] == 10
+    assert posterior.log_likelihood[-1, -1].sum() == pytest.approx(last)
+
+
+def test_check_points_out_a_column_that_goes_by_village():
+    found = jg.check_cohort(as_cohort(cases.frame()))
+    assert found.constant_within == {"village": ["arm"]}
+    assert "cluster='village' (--cluster village)" in str(found)
+    assert jg.check_cohort(cases.cohort()).constant_within == {}
+    assert jg.check_cohort(as_cohort(cases.frame().drop(columns="arm"))).constant_within == {}
