@@ -85,15 +85,13 @@ class Effect:
     def in_words(self, design: Design) -> list[str]:
         """With anything about it that may not be meant."""
         unit, (youngest, oldest) = design.age_unit, design.age_range
-        lines = [
-            f"The benefit starts at {self.start:g} {unit} and is {self.size:g} at {self.at:g} "
-            f"({self.shape})."
-        ]
-        if abs(early := float(self.difference(youngest))) > 0.1 * abs(self.size):
+        lines = [f"The benefit builds from {self.start:g} to {self.at:g} {unit} ({self.shape})."]
+        early, late = replace(self, size=1).difference(np.array([youngest, oldest]))
+        if early > 0.1:
             lines.append(
-                f"So the arms already differ by {early:.2g} at the first visit. If treatment "
+                f"So the arms already differ by {early:.0%} of it at the first visit. If treatment "
                 f"begins at enrolment, give the effect a start of {youngest:g}."
             )
-        if abs(late := float(self.difference(oldest))) < 0.9 * abs(self.size):
-            lines.append(f"The visits end at {oldest:g} {unit}, when it is only {late:.2g}.")
+        if late < 0.9:
+            lines.append(f"The visits end at {oldest:g} {unit}, when only {late:.0%} has built.")
         return lines

@@ -40,6 +40,10 @@ from jaxgrowth.models.parameters import CLUSTER_SD
 
 _SEARCH_ROUNDS = 8
 _NO_TEST = "it gave no p-value for the term"
+_NO_TRENDS = (
+    "Each cluster keeps one level, which a baseline visit then largely removes. Real villages also "
+    "drift apart, and that costs power: try the design's cluster_trend."
+)
 
 
 def power(
@@ -152,6 +156,8 @@ def _first_job(
     design, notes = simulator.design, [*simulator.notes]
     if design.clusters and CLUSTER_SD not in truth:
         raise JaxgrowthError("Power depends on how alike a cluster's children are. Give `icc`.")
+    if truth.get(CLUSTER_SD) and design.cluster_groups and not design.cluster_trend:
+        notes.append(_NO_TRENDS)
     if effect:
         notes += effect.in_words(design)
         methods = [usual_method(design, effect) if method is None else method]

@@ -80,7 +80,7 @@ def test_children_are_sought_within_fixed_clusters_and_may_never_be_enough():
 def test_without_a_baseline_the_default_is_the_last_visit_and_the_summary_says_why():
     effect = jg.Effect(0.3, at=24)
     text = str(jg.power(MODEL, CHILDREN, PARAMS, effect=effect, n_children=20, replicates=2))
-    for words in ("already differ by 0.075", "when it is only 0.22", "the last visit alone"):
+    for words in ("already differ by 25%", "when only 75% has built", "the last visit alone"):
         assert words in " ".join(text.split())
 
 

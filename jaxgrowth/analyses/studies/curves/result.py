@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxgrowth.analyses.studies.curves.interpolation import Curve
 from jaxgrowth.analyses.studies.curves.points import Point
+from jaxgrowth.analyses.studies.estimand.target import EFFECT
 from jaxgrowth.analyses.studies.performance import failure_remarks
 from jaxgrowth.analyses.studies.study import Simulated
 from jaxgrowth.errors import require_number
@@ -104,7 +105,10 @@ class Power(Simulated):
             remarks = [self._in_words(row) for row in found.to_dict("records")]
         remarks += failure_remarks(self.replicates)
         shown = self.table.set_index(self.axes)
-        return Summary.of(f"Power to detect {self.term}", [line, *self.notes], shown, remarks)
+        tested = self.replicates["term"].iloc[0] if "term" in self.replicates else self.term
+        title = f"Power to detect {'the effect' if self.term == EFFECT else self.term}"
+        title += f", tested as {tested}" * (tested != self.term)
+        return Summary.of(title, [line, *self.notes], shown, remarks)
 
     def _in_words(self, row: dict) -> str:
         answer, form = row["note"], "{:.3g}" if self.find == "effect" else "{:,}"
