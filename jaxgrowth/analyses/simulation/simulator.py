@@ -143,7 +143,12 @@ class Simulator:
             # Its start is then the reference population's. For children who are all measured
             # exactly at entry, that is just their first value.
             at_entry = design.enrols_at_one_age and not model.measurement_error
-            if design.sets_first_values or at_entry or model.first_visit_rule.leaves_entry_open:
+            is_open = design.sets_first_values or model.first_visit_rule.leaves_entry_open
+            if is_open and design.entry is not None:
+                raise JaxgrowthError(
+                    "These children begin at their first visit. Leave `entry` out."
+                )
+            if is_open or (at_entry and design.entry is None):
                 model = replace(model, first_visit="condition")
                 if not design.sets_first_values:
                     design = replace(design, start=REFERENCE_START)

@@ -77,6 +77,14 @@ def test_a_pilots_birth_is_not_moved_to_the_trials_first_age(pilot):
     assert by_arm(dated)[0] == pytest.approx(control, abs=0.01)
 
 
+def test_a_model_with_no_start_is_standard_normal_at_the_designs_entry():
+    params = {label: BORN[label] for label in ("alpha", "beta", "log_sigma", "sd(beta)")}
+    first = by_arm(jg.simulate(OU, replace(TRIAL, entry=0), params))[0][:, 0]
+    assert first.mean() == pytest.approx(-1.5 * (1 - np.exp(-1.5)), abs=0.03)
+    with pytest.raises(jg.JaxgrowthError, match="Leave `entry` out"):
+        jg.simulate(OU, replace(TRIAL, entry=0, start=(0, 1)), params)
+
+
 def test_children_are_not_treated_from_birth(armed_pilot):
     design = replace(TRIAL, groups={"arm": ["usual", "eggs"]})
     usual, eggs = by_arm(jg.simulate(armed_pilot, design))
