@@ -1,6 +1,8 @@
 from . import datasets as datasets
 from . import plot as plot
 from .analyses.epidemiology.contrast import contrast as contrast
+from .analyses.epidemiology.episodes import Episodes as Episodes
+from .analyses.epidemiology.episodes import episodes as episodes
 from .analyses.epidemiology.prevalence import prevalence as prevalence
 from .analyses.epidemiology.recovery import recovery as recovery
 from .analyses.prediction.correlation import conditional_z as conditional_z
@@ -9,8 +11,11 @@ from .analyses.prediction.correlation import regression_to_mean as regression_to
 from .analyses.prediction.cross_validation import cross_validate as cross_validate
 from .analyses.prediction.forecast import forecast as forecast
 from .analyses.prediction.population_mean import population_mean as population_mean
+from .analyses.prediction.smooth import draw_trajectories as draw_trajectories
+from .analyses.prediction.smooth import smooth as smooth
 from .analyses.prediction.streams import stream_groups as stream_groups
 from .analyses.prediction.streams import streams as streams
+from .analyses.prediction.units import in_units as in_units
 from .analyses.simulation.design import Design as Design
 from .analyses.simulation.effect import Effect as Effect
 from .analyses.simulation.predictive_check import predictive_check as predictive_check
@@ -22,6 +27,7 @@ from .analyses.studies.power import power as power
 from .analyses.studies.study import Scenario as Scenario
 from .analyses.studies.study import read_checkpoint as read_checkpoint
 from .analyses.studies.study import study as study
+from .analyses.velocity.cohorts import compare_velocity as compare_velocity
 from .analyses.velocity.metrics import fit_velocity as fit_velocity
 from .analyses.velocity.metrics import velocity as velocity
 from .analyses.velocity.tables import velocity_tables as velocity_tables
@@ -60,5 +66,6 @@ from .models.sde.polynomial import PolynomialSDE as PolynomialSDE
 from .models.sde.slices import Slice as Slice
 from .models.starting_values import Typical as Typical
 from .report.fit import write_report as write_report
+from .report.tables import write_tables as write_tables
 
 __version__: str

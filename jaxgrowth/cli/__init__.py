@@ -14,8 +14,12 @@ from jaxgrowth import __version__
 from jaxgrowth.cli.output import tell
 from jaxgrowth.errors import JaxgrowthError
 
-COMMANDS = ["demo", "fit", "zscores", "check", "forecast", "velocity", "simulate", "power"]
-"""Each is a function of that name in the module of that name."""
+COMMANDS = {
+    **{name: name for name in ("demo", "fit", "zscores", "check")},
+    **dict.fromkeys(["contrast", "recovery", "prevalence", "episodes"], "results"),
+    **{name: name for name in ("forecast", "smooth", "velocity", "simulate", "power")},
+}
+"""Each is a function of that name, in the module beside it."""
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -53,8 +57,8 @@ def _without_tracebacks(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for _name in COMMANDS:
-    app.command(_name)(_without_tracebacks(getattr(import_module(f"{__name__}.{_name}"), _name)))
+for _name, _home in COMMANDS.items():
+    app.command(_name)(_without_tracebacks(getattr(import_module(f"{__name__}.{_home}"), _name)))
 
 
 def _keep_compiled_kernels() -> None:

@@ -1,7 +1,7 @@
 """`jaxgrowth demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -38,8 +38,9 @@ def demo(
         summary = result.summary()
         table = summary.table.drop(columns="p")
         table.insert(0, "truth", table.index.map(truth))
-        lines = ["The data are simulated.", *summary.lines]
-        show(Summary.of(summary.heading, lines, table, summary.remarks))
+        lead = ["The data are simulated.", *summary.lead]
+        shown: dict[str, Any] = {"lead": lead, "parts": summary.parts, "glosses": summary.glosses}
+        show(Summary.of(summary.heading, summary.lines, table, summary.remarks, **shown))
     if page:
         with progress.spinner():
             write_page(result, page)

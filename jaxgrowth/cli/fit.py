@@ -8,7 +8,7 @@ import typer
 
 from jaxgrowth import progress
 from jaxgrowth.cli.model_options import DeviceOption, ModelChoice, takes_model
-from jaxgrowth.cli.output import JsonFlag, show, show_json, tell
+from jaxgrowth.cli.output import JsonFlag, TableOutput, show, show_json, tell
 from jaxgrowth.cli.reading import Source, reads_file
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.files import check_output
@@ -46,6 +46,9 @@ def fit(
         bool, _option("Let --save write a level of only one or two children.", "Output")
     ] = False,
     report: Annotated[Path | None, _option("Write a page of HTML.", "Output")] = None,
+    tables: Annotated[
+        Path | None, _option("Write the results: all in one .md, or each in a .csv.", "Output")
+    ] = None,
     effects: Annotated[Path | None, _option("Write the children's effects.", "Output")] = None,
     audit: Annotated[Path | None, _option("Write every row left out or merged.", "Output")] = None,
     json: JsonFlag = False,
@@ -63,6 +66,7 @@ def fit(
         outputs.append(table.resolve())
     if len(set(outputs)) < len(outputs):
         raise JaxgrowthError("Two of the outputs have the same name.")
+    results = TableOutput(tables, [*inputs, *outputs])
     if (search or bayes) and (reml or integration != "quadrature"):
         raise JaxgrowthError("--search and --bayes use the exact likelihood, without --reml.")
 
@@ -92,6 +96,8 @@ def fit(
     with progress.spinner():
         errors = result.likely_errors() if result.converged and result.spec.layout.memory else None
     if json:
+        shown = {} if (posterior or result).failure else (posterior or result).results().parts()
+        record["results"] = {name: part.numbers for name, part in shown.items()}
         show_json(fit_summary(result) | record | {"likely_errors": errors})
     else:
         ranking = _ranking(record["comparison"]) if compare else None
@@ -112,6 +118,8 @@ def fit(
             write_page(result, report, comparison, posterior)
     if outputs:
         tell(f"Wrote {', '.join(str(p) for p in (save, report, effects, audit) if p)}.")
+    if not (posterior or result).failure:
+        results.write(posterior or result)
     if not (result.converged and (posterior or result).converged):
         raise typer.Exit(NOT_CONVERGED)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
+from jaxgrowth.data.options import ReadOptions
 from jaxgrowth.errors import DataError, listing, unknown
 
 DAYS_PER_UNIT = {"days": 1.0, "weeks": 7.0, "months": 30.4375, "years": 365.25}
@@ -57,6 +58,8 @@ class Cohort:
     """The files read, which nothing may write over."""
     cluster: str | None = None
     """The column of villages, clinics or households, if any. Each child is in exactly one."""
+    options: ReadOptions = field(default_factory=ReadOptions)
+    """How it was read, which says what its columns of sex and measurements are."""
 
     @property
     def n_children(self) -> int:

@@ -43,6 +43,8 @@ class Model(Module):
 
     meaning: ClassVar[str]
     """What the equation says, in words about the `{outcome}`."""
+    glosses: ClassVar[Mapping[str, str]] = {}
+    """What its own parameters mean, by name, where their roles say too little."""
     has_slice_density: ClassVar[bool] = False
     """Whether the value itself is a diffusion, as streams need."""
     has_linear_mean: ClassVar[bool] = False

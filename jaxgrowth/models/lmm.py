@@ -46,6 +46,10 @@ class Regression(Process):
             decay = jnp.abs(decay) ** lag * jnp.where(decay < 0, jnp.cos(jnp.pi * lag), 1)
         return Transition([[decay]], [[1 - decay**2]])
 
+    @property
+    def is_error(self) -> bool:
+        return self.residual == "independent"
+
     def begin(self, shape: Sequence[Array], entry: Array) -> Matrix:
         return [[1.0]]
 

@@ -3,6 +3,7 @@
 A figure of one panel takes `ax` and returns it. One of several takes `axes` and returns the Figure.
 """
 
+from jaxgrowth.plot.chart import child_chart
 from jaxgrowth.plot.children import child_fits, trajectories
 from jaxgrowth.plot.diagnostics import (
     residual_autocorrelation,
@@ -11,7 +12,7 @@ from jaxgrowth.plot.diagnostics import (
     residuals_by_age,
 )
 from jaxgrowth.plot.posterior import posterior_intervals, traces
-from jaxgrowth.plot.prediction import forecast, population_mean, streams
+from jaxgrowth.plot.prediction import forecast, population_mean, prevalence, streams
 from jaxgrowth.plot.studies import performance, power_curves, predictive_bands
 from jaxgrowth.plot.velocity import (
     mean_trajectory,
@@ -21,6 +22,7 @@ from jaxgrowth.plot.velocity import (
 )
 
 __all__ = [
+    "child_chart",
     "child_fits",
     "forecast",
     "mean_trajectory",
@@ -29,6 +31,7 @@ __all__ = [
     "posterior_intervals",
     "power_curves",
     "predictive_bands",
+    "prevalence",
     "residual_autocorrelation",
     "residual_qq",
     "residuals",

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.cohort import Cohort, require_cohort
 from jaxgrowth.errors import DataError
 from jaxgrowth.inference.estimands.groups import By, group_children
-from jaxgrowth.inference.estimands.observed import observed_means
+from jaxgrowth.inference.estimands.observed import all_round_ages, observed_means
 from jaxgrowth.inference.maximum_likelihood.separate_fits import fit_each
 from jaxgrowth.inference.results.support import Support
 from jaxgrowth.models.sde.ou import OU
@@ -28,7 +28,7 @@ def trajectories(
     """
     groups, rng = group_children(cohort, by), np.random.default_rng(seed)
     support = Support.of(cohort).to(cohort.age_unit)
-    ages = support.round_ages()
+    ages = all_round_ages(cohort, support)
     panels = style.panels(len(groups.keys), axes)
     points = np.column_stack([cohort.ages, cohort.values])
     for k, (ax, observed) in enumerate(zip(panels, observed_means(cohort, groups, ages, support))):
@@ -40,7 +40,7 @@ def trajectories(
         ax.plot(*alone.T, ".", color=style.LIGHT_GREY, markersize=3)
         for j, line in enumerate([line for line in lines if len(line) > 1][:highlight]):
             ax.plot(*line.T, color=style.colour(j), marker=style.MARKERS[j % 7], ms=2.5, lw=1.1)
-        seen = observed["n"].to_numpy() > 0
+        seen = observed["n"].to_numpy() > (ages > support.high)
         ax.plot(ages[seen], observed["observed"][seen], color=style.BLACK, lw=2.5, label="Mean")
         shown = f"{len(drawn):,} of " * (len(drawn) < len(members))
         style.title(ax, groups.name(k), f"{shown}{len(members):,} children")
@@ -55,6 +55,17 @@ def find_children(cohort: Cohort, ids: Sequence[Any]) -> np.ndarray:
     if (positions < 0).any():
         raise DataError(f"The cohort has no child {ids[int(np.argmin(positions))]!r}.")
     return positions
+
+
+def one_child(history: Cohort, child: Any) -> Cohort:
+    """The child whose id is `child`, which may be None if the history holds no other."""
+    require_cohort(history)
+    if child is None and history.n_children > 1:
+        raise DataError(
+            f"The history has {history.n_children:,} children. Choose one with `child`."
+        )
+    position = 0 if child is None else find_children(history, [child])[0]
+    return history.select_children(np.arange(history.n_children) == position)
 
 
 def child_fits(

@@ -8,23 +8,27 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 from scipy.ndimage import gaussian_filter1d
 
+from jaxgrowth.analyses.epidemiology.prevalence import prevalence as prevalence_table
 from jaxgrowth.analyses.prediction.forecast import forecast as forecast_table
 from jaxgrowth.analyses.prediction.population_mean import population_mean as mean_table
 from jaxgrowth.analyses.prediction.streams import COLUMNS
 from jaxgrowth.analyses.prediction.streams import streams as streams_table
 from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.standards.words import low_in_words
 from jaxgrowth.errors import DataError, JaxgrowthError
 from jaxgrowth.inference.estimands.groups import By, Groups, group_children, model_groups
-from jaxgrowth.inference.estimands.observed import observed_means
+from jaxgrowth.inference.estimands.observed import all_round_ages, observed_means
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.results.support import Support
 from jaxgrowth.plot import style
-from jaxgrowth.plot.children import find_children
+from jaxgrowth.plot.children import one_child
 
 MARGIN = 0.11  # of the ages, for each density beside the streams
+FEW_VISITS = 10
 
 
 def _rows_of(table: pd.DataFrame, groups: Groups, k: int) -> pd.DataFrame:
@@ -38,6 +42,15 @@ def _mark_extrapolation(ax: Axes, support: Support, ages: pd.Series) -> None:
     for k, gap in enumerate(gaps):
         label = "" if k else "Extrapolated"
         ax.axvspan(*gap, fill=False, hatch="//", ec=style.VERMILION, lw=0, alpha=0.3, label=label)
+
+
+def _observed(ax: Axes, ages: np.ndarray, values: pd.Series, counts: pd.Series) -> None:
+    """Points that rest on few visits are hollow. One on a single visit would say nothing."""
+    dots: dict[str, Any] = {"marker": "o", "ls": "", "color": style.BLACK, "ms": 3.5}
+    few = counts < FEW_VISITS
+    ax.plot(ages, values.where(~few), label="Observed", **dots)
+    if (shown := few & (counts > 1)).any():
+        ax.plot(ages, values.where(shown), mfc="none", label=f"Under {FEW_VISITS} seen", **dots)
 
 
 def population_mean(
@@ -77,14 +90,47 @@ def population_mean(
             )
             ax.plot(own["age"], own["mean"], label=style.plain(name), **style.line(j))
     support = named[0][1].support
-    ages = support.round_ages()
+    ages = all_round_ages(cohort, support)
     for k, (ax, observed) in enumerate(zip(panels, observed_means(cohort, groups, ages, support))):
-        # The mean of a stray visit or two would stretch the axis, and say nothing.
-        means = observed["observed"].where(observed["n"] >= observed["n"].max() / 20)
-        ax.plot(ages, means, "o", color=style.BLACK, ms=3.5, label="Observed")
+        _observed(ax, ages, observed["observed"], observed["n"])
         _mark_extrapolation(ax, support, table["age"])
         style.title(ax, groups.name(k))
-        style.label_axes(ax, spec.age_unit, f"Mean {spec.outcome}")
+        style.label_axes(ax, spec.age_unit, spec.outcome, "Mean")
+    style.legend(panels[0], loc="best")
+    return style.figure_of(panels[0])
+
+
+def prevalence(
+    fit: Estimate,
+    *,
+    threshold: float = -2,
+    by: By = None,
+    level: float = 0.95,
+    axes: style.Panels = None,
+    **options: Any,
+) -> Figure:
+    """The share under `threshold` that the fit implies, with its band, over the observed shares.
+
+    `options` go to `jaxgrowth.prevalence`.
+    """
+    cohort, support = fit.data.cohort, fit.support
+    shared: dict[str, Any] = {"threshold": threshold, "by": by, "level": level}
+    given: dict[str, Any] = {"ages": np.linspace(support.low, support.high, 32)} | options
+    table, ages = prevalence_table(fit, **shared, **given), all_round_ages(cohort, support)
+    seen, groups = prevalence_table(cohort, ages, **shared), group_children(cohort, by)
+    panels = style.panels(len(groups.keys), axes)
+    for k, ax in enumerate(panels):
+        own, observed = _rows_of(table, groups, k), _rows_of(seen, groups, k)
+        ax.fill_between("age", "lower", "upper", data=own, fc=style.BLUE, alpha=0.2, label="")
+        ax.plot(
+            own["age"], own["estimate"], label=style.plain(fit.model.describe()), **style.line(0)
+        )
+        _observed(ax, ages, observed["estimate"], observed["children"])
+        _mark_extrapolation(ax, support, table["age"])
+        style.title(ax, groups.name(k))
+        style.label_age(ax, cohort.age_unit)
+        ax.set_ylabel(style.plain(f"Prevalence of {low_in_words(cohort.outcome, threshold)}"))
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
     style.legend(panels[0], loc="best")
     return style.figure_of(panels[0])
 
@@ -170,13 +216,7 @@ def forecast(
 
     `ages` and `options` go to `jaxgrowth.forecast`.
     """
-    if child is not None:
-        position = find_children(history, [child])[0]
-        history = history.select_children(np.arange(history.n_children) == position)
-    elif history.n_children > 1:
-        raise DataError(
-            f"The history has {history.n_children:,} children. Choose one with `child`."
-        )
+    history = one_child(history, child)
     ordered = sorted(levels, reverse=True)
     tables = [forecast_table(fit, history, ages, level=level, **options) for level in ordered]
     if tables[0]["mean"].isna().all():

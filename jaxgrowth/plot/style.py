@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jaxgrowth.data.standards.words import months_per, outcome_in_words
 from jaxgrowth.errors import JaxgrowthError
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Its yellow is too faint.
@@ -94,11 +95,22 @@ def figure_of(ax: Axes) -> Figure:
     return cast(Figure, ax.figure.figure)
 
 
+class _Months(MaxNLocator):
+    """Ticks at round months, on an axis whose unit is `per` months."""
+
+    def __init__(self, per: float) -> None:
+        super().__init__("auto", steps=[1, 2, 3, 6, 10])
+        self.per = per
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        return np.asarray(super().tick_values(vmin * self.per, vmax * self.per)) / self.per
+
+
 def label_age(ax: Axes, age_unit: str) -> None:
-    """Label the x axis as age in the cohort's own unit."""
-    ax.set_xlabel(f"Age ({age_unit})")
-    if age_unit == "months":
-        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 3, 6, 10]))
+    """Label the x axis as age in months. What is drawn on it stays in the cohort's own unit."""
+    ax.set_xlabel("Age (months)")
+    ax.xaxis.set_major_locator(_Months(per := months_per(age_unit)))
+    ax.xaxis.set_major_formatter(lambda age, _: f"{round(age * per, 6) + 0.0:g}")
 
 
 def reference_line(ax: Axes, value: float) -> None:
@@ -111,10 +123,17 @@ def legend(ax: Axes, **options: Any) -> None:
     ax.legend(**{"loc": "upper right", "fontsize": "small", "edgecolor": "none"} | options)
 
 
-def label_axes(ax: Axes, age_unit: str, outcome: str) -> None:
+def label_outcome(ax: Axes, outcome: str, lead: str = "") -> None:
+    """In words up the y axis, after any `lead` such as "Mean"."""
+    words = outcome_in_words(outcome)
+    first = words if words == outcome else words[0].upper() + words[1:]
+    ax.set_ylabel(plain(f"{lead} {words}" if lead else first))
+
+
+def label_axes(ax: Axes, age_unit: str, outcome: str, lead: str = "") -> None:
     """Age along the x axis, and the outcome up the y axis."""
     label_age(ax, age_unit)
-    ax.set_ylabel(plain(outcome))
+    label_outcome(ax, outcome, lead)
 
 
 def title(ax: Axes, name: str, detail: str = "") -> None:

@@ -44,8 +44,7 @@ def velocity_trajectories(
             ax.plot(ages, values.mean() + slope * (years - years.mean()), dashes, color=colour)
     ax.plot([], [], "--", color=style.GREY, label="Unconditional slope")
     ax.plot([], [], "-", color=style.GREY, label="Conditional slope")
-    style.label_age(ax, cohort.age_unit)
-    ax.set_ylabel(style.plain(cohort.outcome))
+    style.label_axes(ax, cohort.age_unit, cohort.outcome)
     style.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
@@ -112,8 +111,7 @@ def mean_trajectory(tables: VelocityTables, *, ax: Axes | None = None) -> Axes:
     ax.errorbar(
         means["age"], means["value"], reach, fmt="o-", color=style.BLUE, label="Mean, 95% interval"
     )
-    style.label_age(ax, cohort.age_unit)
-    ax.set_ylabel(f"Mean {style.plain(cohort.outcome)}")
+    style.label_axes(ax, cohort.age_unit, cohort.outcome, "Mean")
     style.legend(ax, loc="upper right" if line.coef[1] < 0 else "upper left")
     return ax
 

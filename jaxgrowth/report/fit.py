@@ -3,23 +3,26 @@
 It names no child, so it can be shared more freely than the data.
 """
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias, cast
 
 import pandas as pd
 
 from jaxgrowth import plot
-from jaxgrowth.analyses.prediction.streams import stream_groups, streams
+from jaxgrowth.analyses.prediction.streams import CAVEAT
 from jaxgrowth.data.checks import check_cohort
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.errors import JaxgrowthError
+from jaxgrowth.data.standards.words import outcome_in_words
 from jaxgrowth.files import PathLike, check_output
 from jaxgrowth.inference.comparison.table import compare
 from jaxgrowth.inference.estimands.groups import By, few_groups, group_children
+from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.results.summary import ADVICE
 from jaxgrowth.progress import report
 from jaxgrowth.report.page import Alert, Bullets, Code, Item, Section, picture, table, write_page
+from jaxgrowth.report.posterior import posterior_sections
+from jaxgrowth.report.results import or_why_not, results_sections
 
 MOST_GROUPS, MOST_ERRORS = 12, 20
 _CHECKS = {"jump": "implausible jumps", "shrinking": "lengths that shrink", "gap": "long gaps"}
@@ -28,42 +31,47 @@ Comparison: TypeAlias = pd.DataFrame | Iterable[Fit] | Mapping[Any, Fit]
 
 
 def write_report(
-    fit: Fit,
+    fit: Estimate,
     path: PathLike,
     *,
     comparison: Comparison | None = None,
     sections: Iterable[Section] = (),
     by: By = "auto",
 ) -> None:
-    """Write one self-contained HTML page about `fit`.
+    """Write one self-contained HTML page about `fit`, a Fit or a Posterior, to `path`.
 
     `comparison` is a table from `compare`, or the fits to compare, and `sections` are added at the
     end. `by` groups the figures: by default on the model's categorical covariates.
     """
     cohort = fit.bound.cohort if fit.bound else None
-    sources = cohort.sources if cohort else ()
+    sources, failure = cohort.sources if cohort else (), getattr(fit, "failure", "")
     check_output(path, sources)
+    if cohort and isinstance(by, str) and by == "auto":
+        by = few_groups(fit.spec, cohort, MOST_GROUPS)
+    if cohort:
+        group_children(cohort, by)  # a mistaken column is the caller's to hear of
     report("Writing the report")
-    parts = [_data(fit, cohort), _model(fit), _estimates(fit)]
+    if failure:
+        parts = [Section("Status", [Alert(f"The fit did not converge: {failure}."), ADVICE])]
+    else:
+        parts = results_sections(fit, by)
+    parts += [_data(fit, cohort), _model(fit)]
+    parts += (
+        [_estimates(fit)]
+        if isinstance(fit, Fit)
+        else posterior_sections(cast(Any, fit), results=False)
+    )
     if comparison is not None:
         parts.append(_comparison(comparison))
-    if fit.failure:
-        parts.insert(
-            0, Section("Status", [Alert(f"The fit did not converge: {fit.failure}."), ADVICE])
-        )
-    elif fit.bound:
-        groups = (
-            few_groups(fit.spec, fit.bound.cohort, MOST_GROUPS)
-            if isinstance(by, str) and by == "auto"
-            else by
-        )
-        parts += [_diagnostics(fit), _figures(fit, groups)]
+    if cohort and not failure:
+        parts += [_diagnostics(fit)] if isinstance(fit, Fit) else []
+        parts.append(_figures(fit, by))
     size = f"{fit.n_children:,} children and {fit.n_visits:,} visits"
-    title = f"{fit.model.describe()} for {fit.spec.outcome}"
+    title = f"{fit.model.describe()} for {outcome_in_words(fit.spec.outcome)}"
     write_page(path, title, [*parts, *sections], subtitle=size, inputs=sources)
 
 
-def _data(fit: Fit, cohort: Cohort | None) -> Section:
+def _data(fit: Estimate, cohort: Cohort | None) -> Section:
     left_out = [("left out by the model", why, rows) for why, rows in fit.sample.left_out.items()]
     columns = ["action", "reason", "rows"]
     if cohort is None:
@@ -95,9 +103,9 @@ def _data(fit: Fit, cohort: Cohort | None) -> Section:
     )
 
 
-def _model(fit: Fit) -> Section:
+def _model(fit: Estimate) -> Section:
     model = fit.model
-    meaning = model.meaning.format(outcome=fit.spec.outcome)
+    meaning = model.meaning.format(outcome=outcome_in_words(fit.spec.outcome))
     first, *rest = fit.spec.in_words()
     time = first.removeprefix(f"{model.equation()}; ")
     return Section("Model", [meaning, Code(model.equation()), Bullets([time, *rest])])
@@ -109,7 +117,7 @@ def _estimates(fit: Fit) -> Section:
         "Estimates",
         [
             f"{summary.heading}. {summary.lines[-1]}",
-            table(summary.table.rename_axis("parameter")),
+            table(summary.glossed.rename_axis("parameter")),
             Bullets(summary.remarks),
         ],
     )
@@ -137,7 +145,10 @@ def _diagnostics(fit: Fit) -> Section:
         "Each visit as forecast from the child's earlier ones. Of a good model's 90% intervals, "
         "about 90% hold at every age, and about one visit in a thousand is far out."
     )
-    items = [picture(plot.residuals(fit), caption), table(fit.calibration, checked, index=False)]
+    items: list[Item] = [
+        picture(plot.residuals(fit), caption),
+        table(fit.calibration, checked, index=False),
+    ]
     return Section("Diagnostics", [*items, *(_errors(fit) if fit.spec.layout.memory else [])])
 
 
@@ -154,9 +165,8 @@ def _errors(fit: Fit) -> list[Item]:
     return [table(found.head(MOST_ERRORS), caption)]
 
 
-def _figures(fit: Fit, by: By) -> Section:
+def _figures(fit: Estimate, by: By) -> Section:
     cohort = fit.data.cohort
-    group_children(cohort, by)  # a mistaken column is the caller's to hear of
 
     def trajectories() -> list[Item]:
         caption = "Children's trajectories and their mean, with three picked out at random."
@@ -166,30 +176,13 @@ def _figures(fit: Fit, by: By) -> Section:
         caption = "An OU process and a straight line, each fitted to one child alone."
         return [picture(plot.child_fits(cohort, named=False), caption)]
 
-    def means() -> list[Item]:
-        caption = (
-            "The model's population mean with its 95% confidence band, and the observed means."
-        )
-        return [picture(plot.population_mean(fit, by=by), caption)]
-
     def paths() -> list[Item]:
         caption = (
             "Streams: the most likely path from each starting age and value, between the "
-            "densities of the children's first and last values."
+            f"densities of the children's first and last values. {CAVEAT}"
         )
-        found = streams(fit, by=by)
-        merged = "The streams into which the paths merge, with the share of starts that reach each"
-        drawn = picture(plot.streams(fit, found), caption)
-        return [drawn, table(stream_groups(found).summary, merged, index=False)]
+        return [picture(plot.streams(cast(Fit, fit), by=by), caption)]
 
-    makers = [trajectories, examples, means, *[paths] * fit.model.has_slice_density]
-    return Section("Figures", [item for make in makers for item in _or_why_not(make)])
-
-
-def _or_why_not(make: Callable[[], list[Item]]) -> list[Item]:
-    """One figure that these data cannot support should not cost the reader the whole page."""
-    try:
-        return make()
-    except JaxgrowthError:
-        # The message itself may name children.
-        return [Alert(f"The figure of {make.__name__} could not be made from this fit.")]
+    has_streams = isinstance(fit, Fit) and fit.model.has_slice_density
+    makers = [trajectories, examples, *[paths] * has_streams]
+    return Section("Figures", [item for make in makers for item in or_why_not(make)])

@@ -13,13 +13,14 @@ import pandas as pd
 
 from jaxgrowth import __version__
 from jaxgrowth.files import PathLike, atomic_output
-from jaxgrowth.inference.results.summary import formatted
+from jaxgrowth.inference.results.summary import Part, formatted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 DOTS_PER_INCH = 130
+WIDTHS = (20, 30, 40, 50, 60, 70, 80, 90, 100, 110, 120, 130, 999)  # in characters
 
 
 class Table(NamedTuple):
@@ -29,6 +30,18 @@ class Table(NamedTuple):
     rows: list[list[str]]
     numeric: list[bool]
     caption: str
+
+    @property
+    def width(self) -> int:
+        """The first of `WIDTHS` that it fits in. Where there is less room, rows become cards."""
+        needed = 0
+        for name, is_number, cells in zip(self.header, self.numeric, zip(*self.rows)):
+            longest = max(map(len, cells))
+            word = max((len(x) for cell in cells for x in cell.split()), default=0)
+            # Text may wrap, but not into a ribbon.
+            own = longest if is_number else min(longest, max(min(word, 24), longest // 3, 12))
+            needed += 2 + max([own, *map(len, name.split())])
+        return next((width for width in WIDTHS if needed <= width), WIDTHS[-1])
 
 
 class Picture(NamedTuple):
@@ -75,6 +88,10 @@ def table(frame: pd.DataFrame, caption: str = "", *, index: bool = True) -> Tabl
     return Table([str(name).strip() for name in frame.columns], rows, numeric, caption)
 
 
+def part_items(part: Part) -> list[Item]:
+    return [table(part.shown, part.title, index=False), *[part.note] * bool(part.note)]
+
+
 def _cells(column: pd.Series) -> list[str]:
     if column.dtype.kind == "f":
         return formatted(column.astype(float).to_frame()).iloc[:, 0].tolist()
@@ -105,7 +122,7 @@ def render(title: str, sections: Iterable[Section], *, subtitle: str = "") -> st
     environment.filters["kind"] = lambda item: type(item).__name__
     template = environment.get_template("page.html")
     return template.render(
-        title=title, subtitle=subtitle, sections=list(sections), version=__version__
+        title=title, subtitle=subtitle, sections=list(sections), version=__version__, widths=WIDTHS
     )
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from jaxgrowth.plot.posterior import posterior_intervals, traces
-from jaxgrowth.report.page import Alert, Bullets, Item, Section, picture, table
+from jaxgrowth.report.page import Alert, Bullets, Item, Section, part_items, picture, table
 
 if TYPE_CHECKING:
     from jaxgrowth.inference.bayes.posterior import Posterior
@@ -14,8 +14,10 @@ PANELS = 18  # in one picture
 MAX_DRAWN = 72
 
 
-def posterior_sections(posterior: "Posterior", level: float = 0.95) -> list[Section]:
-    """The summary with its intervals, the chains, and the priors."""
+def posterior_sections(
+    posterior: "Posterior", level: float = 0.95, *, results: bool = True
+) -> list[Section]:
+    """The summary with its intervals and any `results`, the chains, and the priors."""
     summary, labels = posterior.describe(level), posterior.spec.parameters.labels
     # Of very many parameters, the worst mixed are those worth a look.
     worst = posterior.summary()["r_hat"].fillna(0).nlargest(MAX_DRAWN).index
@@ -29,8 +31,9 @@ def posterior_sections(posterior: "Posterior", level: float = 0.95) -> list[Sect
     estimates: list[Item] = [
         *map(Alert, posterior.problems),
         summary.heading,
+        *(item for part in summary.parts * results for item in part_items(part)),
         Bullets(summary.lines),
-        table(summary.table),
+        table(summary.glossed.rename_axis("parameter")),
         Bullets(remarks),
         *(picture(posterior_intervals(posterior, part, level=level), caption) for part in groups),
     ]

@@ -57,6 +57,8 @@ def posterior_record(posterior: Any, entry: Population | None) -> tuple[str, dic
 
 def _content(result: Any, entry: Population | None, *apart: str) -> dict:
     shared = {"fingerprint": result.fingerprint, "from_entry": entry and population_record(entry)}
+    if entry:
+        shared["results"] = result.results().record()
     if result.n_clusters and entry:
         shared["within_clusters"] = result.within_clusters
     return fields_of(result, *_NOT_SAVED, *apart) | shared
@@ -67,7 +69,7 @@ def fit_from(cls: type[T], record: dict, model: Model | None) -> T:
     from_entry = record["from_entry"] and population_from(record["from_entry"], model)
     stored = {"fingerprint": record["fingerprint"], "from_entry": from_entry}
     stored["misfit"] = record.get("misfit", ())
-    stored |= {name: record.get(name) for name in ("errors", "within_clusters")}
+    stored |= {name: record.get(name) for name in ("errors", "within_clusters", "results")}
     return rebuild(cls, record, **population._asdict(), stored=stored)
 
 
@@ -81,5 +83,5 @@ def posterior_from(cls: type[T], record: dict, model: Model | None) -> T:
     if entry and entry.vector.shape[-1] == vectors.shape[-1]:
         entry = entry._replace(vector=vectors.reshape(-1, vectors.shape[-1]))
     stored = {name: record[name] for name in ("fingerprint", "loglik_at_mean")}
-    stored["within_clusters"] = record.get("within_clusters")
+    stored |= {name: record.get(name) for name in ("within_clusters", "results")}
     return rebuild(cls, record, spec=spec, vectors=vectors, stored=stored | {"from_entry": entry})

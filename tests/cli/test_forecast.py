@@ -45,7 +45,7 @@ def test_a_pipe_gets_csv_without_the_ages_that_have_passed(run):
 
 def test_a_far_age_has_no_forecast_unless_the_user_insists(run):
     refused, insisted = (run("--ages 900 --future x=0 " + x) for x in ("", "--extrapolate"))
-    assert "3 rows have no forecast without --extrapolate" in refused.stderr
+    assert "3 rows have no answer without --extrapolate" in refused.stderr
     counts = [pd.read_csv(io.StringIO(x.stdout))["mean"].count() for x in (refused, insisted)]
     assert counts == [0, 3]
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,8 +7,9 @@ from matplotlib import pyplot
 
 import jaxgrowth as jg
 from jaxgrowth.plot import style
+from tests.growth_cases import reference_fit
 from tests.oracles import as_cohort, simulate_ou
-from tests.prediction_cases import cubic_fit, lmm_fit
+from tests.prediction_cases import SPLINE_LMM, cubic_fit, lmm_fit, with_arms
 
 
 @pytest.fixture(autouse=True)
@@ -91,3 +94,30 @@ def test_users_text_is_not_mathtext():
     figure.draw_without_rendering()
     assert figure.axes[0].get_title().startswith(r"group \$x^\$")
     assert not style.plain("_hidden").startswith("_")
+
+
+def test_a_childs_chart_is_in_centimetres_with_its_error_ringed():
+    fit, days = reference_fit(), np.arange(8) * 30
+    fit = replace(fit, spec=replace(fit.spec, outcome="zlen"))
+    cm = jg.who_measurement("zlen", -1, sex="M", age=days, age_unit="days") + 9 * (days == 120)
+    frame = pd.DataFrame({"id": "c", "agedays": days, "sex": "M", "cm": cm})
+    history = as_cohort(frame, outcome="zlen", sex="sex", length="cm")
+    ax = jg.plot.child_chart(fit, history)
+    np.testing.assert_allclose(line(ax, "Measured").get_ydata(), cm)
+    np.testing.assert_allclose(line(ax, "Likely error").get_xydata(), [[120, cm[4]]])
+    ages, median = line(ax, "WHO centiles").get_data()
+    np.testing.assert_allclose(
+        median, jg.who_measurement("zlen", 0, sex="M", age=ages, age_unit="days")
+    )
+    course = line(ax, "True course, with its 90% band").get_data()
+    expected = jg.in_units(jg.smooth(fit, history, 120), history)["cm"][0]
+    assert np.interp(120, *course) == pytest.approx(expected) and expected < cm[4] - 7
+    assert ax.xaxis.get_major_formatter()(365.25) == "12" and ax.get_ylabel().endswith("(cm)")
+
+
+def test_observed_means_run_to_the_oldest_ages():
+    frame = with_arms(1)
+    frame = frame[(frame["agedays"] < 290) | (frame["id"] < 4)]
+    ax = jg.plot.population_mean(jg.fit(SPLINE_LMM, as_cohort(frame)), by=None).axes[0]
+    ages, means = line(ax, "Under 10 seen").get_data()
+    assert ages[~np.isnan(means)].max() == pytest.approx(11 * 30.4375)

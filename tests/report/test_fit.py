@@ -21,12 +21,13 @@ def test_an_sdes_page_is_whole_and_self_contained(tmp_path):
     fit, open_before = cubic_fit(), pyplot.get_fignums()
     extra = Section("More", [table(pd.DataFrame({"n": [1234]}), index=False)])
     page = written(fit, tmp_path, comparison={"mine": fit}, sections=[extra])
-    titles = ["Data", "Model", "Estimates", "Comparison", "Diagnostics", "Figures", "More"]
+    titles = ["Results", "Episodes", "Data", "Model", "Estimates", "Comparison", "Diagnostics"]
+    titles += ["Figures", "More"]
     assert re.findall("<h2>(.*)</h2>", page) == titles
-    assert page.count("PNG") == 5
-    for text in (fit.model.equation(), f"{fit.params['a1']:.3f}", "mine", "1,234"):
+    assert page.count("PNG") == 6
+    for text in (fit.model.equation(), f"{fit.params['a1']:.3f}", "mine", "1,234", "no estimate"):
         assert text in page
-    assert not re.search(r'src=|href="[^#]|<script|<link|url\(|class="alert"', page)
+    assert not re.search(r'src=|href="[^#]|<script|<link|url\(|could not be', page)
     assert pyplot.get_fignums() == open_before
 
 
@@ -58,7 +59,7 @@ def test_a_failed_fit_says_so_first_and_draws_nothing(tmp_path):
 def test_a_fit_without_its_cohort_has_a_shorter_page(tmp_path):
     lmm_fit().save(tmp_path / "fit.json")
     page = written(jg.load(tmp_path / "fit.json"), tmp_path)
-    assert re.findall("<h2>(.*)</h2>", page) == ["Data", "Model", "Estimates"]
+    assert re.findall("<h2>(.*)</h2>", page) == ["Results", "Data", "Model", "Estimates"]
 
 
 def test_it_does_not_write_over_the_input(tmp_path):

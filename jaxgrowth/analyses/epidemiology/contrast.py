@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.prediction.arguments import Numbers, checked_numbers, query_of
+from jaxgrowth.analyses.prediction.arguments import query_of
 from jaxgrowth.errors import DataError, require_number
 from jaxgrowth.inference.estimands import tables
 from jaxgrowth.inference.estimands.groups import By
+from jaxgrowth.inference.estimands.numbers import Numbers, checked_numbers
 from jaxgrowth.inference.estimands.profiles import Setting
 from jaxgrowth.inference.results.base import Estimate
 

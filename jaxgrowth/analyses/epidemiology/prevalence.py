@@ -2,11 +2,12 @@
 
 import pandas as pd
 
-from jaxgrowth.analyses.prediction.arguments import Numbers, checked_numbers, query_of
+from jaxgrowth.analyses.prediction.arguments import query_of
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError, require_number
 from jaxgrowth.inference.estimands import observed, tables
 from jaxgrowth.inference.estimands.groups import By, group_children
+from jaxgrowth.inference.estimands.numbers import Numbers, checked_numbers
 from jaxgrowth.inference.estimands.profiles import Setting
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.support import Support
@@ -45,7 +46,13 @@ def prevalence(
         taken = (*COLUMNS, "observed", "extrapolated")
         query = query_of(source, taken, by, at, level, extrapolate, draws, device)
         query.require_answers(grid := source.support.round_ages() if grid is None else grid)
-        return tables.implied_prevalence(query, grid, threshold)
+        table = tables.implied_prevalence(query, grid, threshold)
+        if cohort := query.basis.cohort:
+            near = threshold, observed.usual_window(source.support), level
+            seen = pd.concat(observed.observed_prevalence(cohort, query.groups, grid, *near))
+            own = {"observed": seen["estimate"].array, "children": seen["children"].array}
+            table = table.assign(**own, extrapolated=table.pop("extrapolated"))
+        return table
     if at:
         raise JaxgrowthError("`at` needs a fit. Use `by` to group a Cohort.")
     support = Support.of(source).to(source.age_unit)

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.prediction.arguments import Numbers, checked_numbers, query_of
+from jaxgrowth.analyses.prediction.arguments import query_of
 from jaxgrowth.data.limits import MAX_AGES, require_within
 from jaxgrowth.errors import JaxgrowthError, require_number
 from jaxgrowth.inference.estimands import tables
 from jaxgrowth.inference.estimands.groups import By
+from jaxgrowth.inference.estimands.numbers import Numbers, checked_numbers
 from jaxgrowth.inference.estimands.profiles import Setting
 from jaxgrowth.inference.results.base import Estimate
 

@@ -1,32 +1,13 @@
 """Checks of the arguments that the predictions share."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection
 
-import numpy as np
-
-from jaxgrowth.data.limits import MAX_AGES
 from jaxgrowth.errors import JaxgrowthError, require_count, require_number
 from jaxgrowth.inference.estimands.groups import By
 from jaxgrowth.inference.estimands.profiles import Setting
 from jaxgrowth.inference.estimands.tables import Query
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.models.specification import Population
-
-Numbers = float | Sequence[float] | np.ndarray
-
-
-def checked_numbers(values: Any, name: str) -> np.ndarray:
-    """One number or several, sorted and without repeats."""
-    try:
-        numbers = np.unique(np.asarray(values, dtype=float))
-    except (TypeError, ValueError):
-        raise JaxgrowthError(f"{name} takes numbers, not {values!r}.") from None
-    if len(numbers) == 0 or not np.isfinite(numbers).all():
-        raise JaxgrowthError(f"{name} takes at least one number, and none may be missing.")
-    if len(numbers) > MAX_AGES:
-        raise JaxgrowthError(f"{name} has {len(numbers):,} values, and the limit is {MAX_AGES:,}.")
-    return numbers
 
 
 def populations_of(fit: Estimate, draws: int) -> list[Population]:

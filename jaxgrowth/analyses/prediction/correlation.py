@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxgrowth.analyses.prediction.arguments import checked_numbers, populations_of
+from jaxgrowth.analyses.prediction.arguments import populations_of
 from jaxgrowth.analyses.prediction.history import too_early
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.prediction.moments import pair_moments
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_number, unknown
+from jaxgrowth.inference.estimands.numbers import checked_numbers
 from jaxgrowth.inference.estimands.visits import held_ages, regular_visits, trait_columns
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.models.specification import Specification

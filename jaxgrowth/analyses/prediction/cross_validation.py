@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from jaxgrowth.analyses.prediction.arguments import checked_numbers
 from jaxgrowth.analyses.prediction.forecast import make_request, predict_from
 from jaxgrowth.analyses.prediction.history import bind_history
 from jaxgrowth.analyses.prediction.schedule import plan
@@ -16,6 +15,7 @@ from jaxgrowth.analyses.prediction.uncertainty import in_clusters
 from jaxgrowth.data.cohort import Cohort, require_cohort
 from jaxgrowth.engine.prediction.forecasting import Request
 from jaxgrowth.errors import DataError, JaxgrowthError, ModelError, require_count
+from jaxgrowth.inference.estimands.numbers import checked_numbers
 from jaxgrowth.inference.estimands.visits import latest_visits, varying_columns
 from jaxgrowth.inference.intervals.limits import normal_quantile
 from jaxgrowth.inference.maximum_likelihood.fitting import fit

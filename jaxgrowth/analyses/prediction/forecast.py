@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.prediction.arguments import checked_numbers, populations_of
+from jaxgrowth.analyses.prediction.arguments import populations_of
 from jaxgrowth.analyses.prediction.future import Future, future_course
-from jaxgrowth.analyses.prediction.history import bind_history, without_other_units
+from jaxgrowth.analyses.prediction.history import BEYOND, UNSETTLED, notes_by_row, usable_history
 from jaxgrowth.analyses.prediction.schedule import plan
 from jaxgrowth.analyses.prediction.uncertainty import estimation_error, in_clusters
 from jaxgrowth.data.cohort import Cohort
@@ -16,12 +16,11 @@ from jaxgrowth.data.limits import require_rows
 from jaxgrowth.engine.integration.rules import MAX_NODES
 from jaxgrowth.engine.prediction.forecasting import Cases, Request, predict
 from jaxgrowth.errors import DataError, require_count, require_number
+from jaxgrowth.inference.estimands.numbers import checked_numbers
 from jaxgrowth.inference.results.base import Estimate
 
 DRAWS = 100
 PAST = "not after the child's last visit"
-UNSETTLED = "the integral over the child's effects did not settle"
-BEYOND = "too few children were seen near this age"
 _SHOWN = ["mean", "sd", "lower", "upper", "p_below", "p_below_any"]
 
 
@@ -65,19 +64,11 @@ def forecast(
     """
     request = make_request(threshold, level)._replace(any_below=bool(any_below), nodes=nodes)
     require_count("nodes", 2 if nodes is None else nodes, 2, MAX_NODES)
-    populations, device = populations_of(fit, draws), device or fit.device
-    if not isinstance(history, Cohort):
-        raise DataError(f"The history is a Cohort from read_cohort, not {type(history).__name__}.")
+    populations_of(fit, draws)
+    device = device or fit.device
+    bound, left_out = usable_history(fit, history, extrapolate, device)
     support, latest = fit.support.to(history.age_unit), history.ages[history.last]
     spacing = support.gap if spacing is None else require_number("spacing", spacing, 0)
-    too_late = support.is_far_from(history.ages) & (history.ages > support.high)
-    if too_late.all() and not extrapolate:
-        raise DataError(
-            f"Every visit is well after the ages fitted, {support}. Check the history's age unit."
-        )
-    bound, unused = bind_history(populations[0].spec, support, history)
-    bound, foreign = without_other_units(bound, fit, device)
-    left_out = pd.concat([unused, foreign])
     if ages is None:
         ages = support.round_ages()
         ages = ages[(ages > latest.min()) | (ages == ages[-1])]
@@ -107,7 +98,7 @@ def forecast(
         table[name] = np.full(coming.size, np.nan)
         table[name][rows] = found[name]
     table["extrapolated"] = np.tile(support.lacks(grid), len(coming))
-    table["note"] = _notes(history, left_out, position, coming, far)
+    table["note"] = notes_by_row(history, left_out, position, {PAST: ~coming, BEYOND: far})
     table["note"][rows[np.isnan(found["mean"])]] = UNSETTLED
     return pd.DataFrame(table, copy=False)
 
@@ -124,18 +115,3 @@ def predict_from(
     matrices = np.array([each.coefficients(width) for each in populations])
     error = None if plug_in else estimation_error(fit, width)
     return predict(populations[0].spec.counting_layout, matrices, error, cases, request, device)
-
-
-def _notes(
-    history: Cohort, left_out: pd.Series, used: np.ndarray, coming: np.ndarray, far: np.ndarray
-) -> pd.Categorical:
-    by_child = np.full(history.n_children, "", object)
-    if len(left_out):
-        why = left_out.groupby(level=0).first().reindex(history.visits.index).to_numpy(object)
-        rows = np.flatnonzero(pd.notna(why))
-        lead = np.full(history.n_children, "no visit could be used: ", object)
-        lead[used] = "a visit was not used: "
-        by_child[history.child[rows]] = lead[history.child[rows]] + why[rows]
-    codes, texts = pd.factorize(by_child)
-    codes = np.where(coming, np.where(far, 2, codes[:, None] + 3), 0).ravel()
-    return pd.Categorical.from_codes(codes, [PAST, UNSETTLED, BEYOND, *texts])

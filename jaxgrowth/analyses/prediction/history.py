@@ -1,5 +1,7 @@
 """Whether a history is of the kind that a model was fitted to, and which visits it can use."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -18,12 +20,51 @@ FOREIGN_SDS = 7.0
 """A value this far from the population's mean at its age is taken to be in another unit."""
 FOREIGN_RATIO = 2.0
 """So is a size this many times too large or small. Pounds can be within 7 SDs of kilograms."""
+UNSETTLED = "the integral over the child's effects did not settle"
+BEYOND = "too few children were seen near this age"
 _TOO_EARLY = "it is well before the youngest age fitted"
 _FOREIGN = "the child's values are unlike any fitted, as if in another unit"
 
 
 def too_early(support: Support, ages: np.ndarray) -> np.ndarray:
     return ages < support.low - EARLY * (support.high - support.low)
+
+
+def usable_history(
+    fit: Estimate, history: Cohort, extrapolate: bool, device: str
+) -> tuple[Bound, pd.Series]:
+    """The visits to predict from, and by input row why the others are left out."""
+    if not isinstance(history, Cohort):
+        raise DataError(f"The history is a Cohort from read_cohort, not {type(history).__name__}.")
+    support = fit.support.to(history.age_unit)
+    too_late = support.is_far_from(history.ages) & (history.ages > support.high)
+    if too_late.all() and not extrapolate:
+        raise DataError(
+            f"Every visit is well after the ages fitted, {support}. Check the history's age unit."
+        )
+    bound, unused = bind_history(fit.populations(1)[0].spec, support, history)
+    bound, foreign = without_other_units(bound, fit, device)
+    return bound, pd.concat([unused, foreign])
+
+
+def notes_by_row(
+    history: Cohort, left_out: pd.Series, used: np.ndarray, reasons: Mapping[str, np.ndarray]
+) -> pd.Categorical:
+    """For each child and age: the first of the `reasons` for no answer, or what was `left_out`.
+
+    A reason's mask is over ages, or is `[child, age]`. `used` are the children with a visit left.
+    """
+    by_child = np.full(history.n_children, "", object)
+    if len(left_out):
+        why = left_out.groupby(level=0).first().reindex(history.visits.index).to_numpy(object)
+        rows = np.flatnonzero(pd.notna(why))
+        lead = np.full(history.n_children, "no visit could be used: ", object)
+        lead[used] = "a visit was not used: "
+        by_child[history.child[rows]] = lead[history.child[rows]] + why[rows]
+    own, texts = pd.factorize(by_child)
+    *masks, others = np.broadcast_arrays(*reasons.values(), own[:, None] + len(reasons) + 1)
+    codes = np.select(masks, range(len(reasons)), others).ravel()
+    return pd.Categorical.from_codes(codes, [*reasons, UNSETTLED, *texts])
 
 
 def bind_history(spec: Specification, support: Support, history: Cohort) -> tuple[Bound, pd.Series]:

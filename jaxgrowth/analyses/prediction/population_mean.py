@@ -2,9 +2,11 @@
 
 import pandas as pd
 
-from jaxgrowth.analyses.prediction.arguments import Numbers, checked_numbers, query_of
+from jaxgrowth.analyses.prediction.arguments import query_of
 from jaxgrowth.inference.estimands import tables
 from jaxgrowth.inference.estimands.groups import By
+from jaxgrowth.inference.estimands.numbers import Numbers, checked_numbers
+from jaxgrowth.inference.estimands.observed import observed_means
 from jaxgrowth.inference.estimands.profiles import Setting
 from jaxgrowth.inference.results.base import Estimate
 
@@ -37,4 +39,8 @@ def population_mean(
     """
     query = query_of(fit, COLUMNS, by, at, level, extrapolate, draws, device)
     grid = fit.support.round_ages() if ages is None else checked_numbers(ages, "ages")
-    return tables.means(query, grid)
+    table = tables.means(query, grid)
+    if cohort := query.basis.cohort:
+        seen = pd.concat(observed_means(cohort, query.groups, grid, fit.support), ignore_index=True)
+        table = pd.concat([table, seen, table.pop("extrapolated")], axis=1)
+    return table

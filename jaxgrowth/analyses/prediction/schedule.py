@@ -102,3 +102,41 @@ def _input_changes(
         ages = np.append(ages, course.ages[spans(after + 1, until - after)[0]])
     before_end = ages < end[owners]
     return owners[before_end], ages[before_end]
+
+
+def among_visits(bound: Bound, ages: np.ndarray, spacing: float) -> tuple[Visits, np.ndarray]:
+    """The visits, with a row of no value at each of `ages`. Also those rows, `[child, age]`.
+
+    A row follows a visit of the same age. It takes the time-varying columns of the latest visit.
+    """
+    spec, model, cohort, history = bound.spec, bound.spec.model, bound.cohort, bound.visits
+    children, final = np.arange(cohort.n_children), cohort.ages[cohort.last]
+    child, at = children.repeat(len(ages)), np.tile(ages, len(children))
+    if model.holds_inputs:  # as in `plan`, regular visits follow the last
+        owners, between = _input_changes(children, final, 0 * final + ages[-1], None, spacing)
+        child, at = np.append(child, owners), np.append(at, between)
+    order = np.lexsort((at, child))
+    child, at, is_asked = child[order], at[order], order < len(children) * len(ages)
+    latest = latest_visits(cohort, child, at[:, None])[:, 0]
+    is_before, held = at < cohort.ages[latest], at
+    if model.holds_inputs:
+        held = np.where(
+            at > final[child], held_ages(final[child], at, spacing), cohort.ages[latest]
+        )
+    varying = {x: cohort.column(x).array.take(latest) for x in varying_columns(spec, cohort)}
+    features = features_at(bound, children, np.bincount(child), at, held, varying)
+    own, entry = list(history.features), history.entry
+    if model.counting_process():
+        following = np.where(is_before, latest, np.minimum(latest + 1, cohort.last[child]))
+        gap = np.where(following > latest, cohort.ages[following] - cohort.ages[latest], spacing)
+        own[0], entry = 1.0 * np.arange(cohort.n_visits) - cohort.first[cohort.child], 0.0
+        features[0] = own[0][latest] + (at - cohort.ages[latest]) / gap
+    else:
+        # A row must not move an SDE's start, nor come before its visit by rounding.
+        start = np.minimum(entry, own[0][latest]) if model.has_slice_density else -np.inf
+        features[0] = np.maximum(features[0], np.where(is_before, start, own[0][latest]))
+    place = latest + ~is_before
+    merged = [np.insert(x, place, new) for x, new in zip(own, features)]
+    offsets = cohort.offsets + np.append(0, np.bincount(child).cumsum())
+    visits = Visits(merged, np.insert(history.values, place, np.nan), offsets, entry)
+    return visits, (place + np.arange(len(place)))[is_asked].reshape(len(children), -1)

@@ -1,5 +1,6 @@
 """The paper's streams: the most likely future path from each age and z-score."""
 
+import textwrap
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,18 +9,23 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.analyses.prediction import schedule
-from jaxgrowth.analyses.prediction.arguments import Numbers, checked_numbers
 from jaxgrowth.data.cohort import DAYS_PER_UNIT
 from jaxgrowth.data.limits import MAX_AGES, require_rows
 from jaxgrowth.engine.prediction.streams import TILE, Front, Steps, advance
 from jaxgrowth.engine.runtime import computing
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_number
 from jaxgrowth.inference.estimands.groups import By, group_children
+from jaxgrowth.inference.estimands.numbers import Numbers, checked_numbers
 from jaxgrowth.inference.estimands.visits import latest_visits, varying_columns
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.specification import Bound
 
 COLUMNS = ("start_age", "start_z", "fold", "age", "z", "extrapolated")
+CAVEAT = (
+    "A stream follows whichever single child best explains each point. Streams appear even where "
+    "all children are of one kind, and their ends hang on a few children. They are no estimate "
+    "of a group's mean or of the difference between groups."
+)
 FOLDS = 10
 PAPER_DAYS = 730.5
 PAPER_STARTS = np.array([0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
@@ -201,7 +207,8 @@ class StreamGroups:
     """The streams into which paths merge, numbered from 1 upward in z within each group."""
 
     summary: pd.DataFrame
-    """One row a stream: its `end_z`, and the number and `share` of the `starts` that reach it."""
+    """One row a stream: its `end_z`, and the number and `share` of the `starts` that reach it.
+    Those count points of the grid, and not children."""
     courses: pd.DataFrame
     """Each stream's `z` by `age`: the median of its longest paths."""
     starts: pd.DataFrame
@@ -216,7 +223,9 @@ class StreamGroups:
         return self.summary.groupby(list(self.by), dropna=False, observed=True).size()
 
     def __repr__(self) -> str:
-        return self.summary.to_string(index=False, float_format="{:.3f}".format)
+        shown = self.summary.drop(columns=["starts", "share"])
+        table = shown.to_string(index=False, float_format="{:.3f}".format)
+        return f"{table}\n\n{textwrap.fill(CAVEAT, 96)}"
 
 
 def stream_groups(paths: pd.DataFrame, *, tolerance: float = 0.25) -> StreamGroups:

@@ -64,7 +64,8 @@ def build_cohort(
     _require_usable(cohort, lines)
     if lost:
         records.notes += losses.notes(cohort.ages, pd.concat(lost), cohort.age_unit)
-    return replace(cohort, audit=lines, notes=tuple(records.notes))
+    used = replace(options, children=None)
+    return replace(cohort, audit=lines, notes=tuple(records.notes), options=used)
 
 
 def _apply_marks(

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxgrowth.engine.blocks import Block
@@ -16,6 +17,9 @@ from jaxgrowth.engine.likelihood.robust import RobustEffects, effects_of
 from jaxgrowth.engine.runtime import kernel, settle
 from jaxgrowth.engine.state_space import outliers
 from jaxgrowth.engine.state_space.filter import System, filter_visits
+
+PROPOSALS = 24
+PROPOSAL_FREEDOM = 6  # of a t distribution, whose tails must be the heavier
 
 Measure = Callable[[list[Array], Any], Any]
 """From a standard node, and the summary of its pass, to the arrays to be averaged."""
@@ -65,6 +69,16 @@ def effect_moments(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> 
         return mean, mean[:, None] * mean + covariance
 
     return posterior_mean(effects, block, nodes, lambda *_: measure)
+
+
+def proposals(
+    layout: Layout, shape: tuple[int, ...], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `z` and `log_densities` of `draw_nonlinear`, for children in an array of `shape`."""
+    count = PROPOSALS if layout.n_nonlinear else 1
+    z = rng.standard_t(PROPOSAL_FREEDOM, (count, layout.n_nonlinear, *shape))
+    log_density = -(PROPOSAL_FREEDOM + 1) / 2 * np.log1p(z**2 / PROPOSAL_FREEDOM).sum(axis=1)
+    return z, np.stack([log_density, -rng.exponential(size=log_density.shape)], axis=1)
 
 
 @kernel

@@ -106,7 +106,7 @@ def _chunks(cases: Cases, n_populations: int) -> Iterator[tuple[np.ndarray, int]
             yield part, size
 
 
-def _ladder(layout: Layout, nodes: int | None) -> Sequence[Rung]:
+def ladder_for(layout: Layout, nodes: int | None) -> Sequence[Rung]:
     if nodes or layout.n_nonlinear == 0:
         return [LADDER[0], Rung(nodes or 1, nodes or 1)]
     affordable = [r for r in LADDER if r.first * r.other ** (layout.n_nonlinear - 1) <= MOST_NODES]
@@ -115,7 +115,7 @@ def _ladder(layout: Layout, nodes: int | None) -> Sequence[Rung]:
 
 def _answer(mixture: Mixture, request: Request, observed: np.ndarray) -> np.ndarray:
     """`[name, row, child]`."""
-    ladder = _ladder(mixture.layout, request.nodes)
+    ladder = ladder_for(mixture.layout, request.nodes)
     summary, reached = _climb(mixture, request, ladder)
     extra = np.full((request.any_below + 2 * request.scores, *observed.shape), np.nan)
     for k in np.unique(reached) if len(extra) else ():

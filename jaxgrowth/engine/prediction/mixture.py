@@ -14,6 +14,7 @@ from jaxgrowth.engine.integration.rules import Effort, make_rule
 from jaxgrowth.engine.integration.truncated import rate_rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.children import quadrature
+from jaxgrowth.engine.likelihood.posterior import draw_nonlinear, proposals
 from jaxgrowth.engine.prediction.crossing import ever_below
 from jaxgrowth.engine.prediction.estimation import EstimationError, added_sd
 from jaxgrowth.engine.prediction.future import Question, distribution
@@ -21,6 +22,7 @@ from jaxgrowth.engine.runtime import spread
 
 PLACING = Effort(3, 30, 0.5)
 BATCHES, PATHS = 128, 16
+RULED_OUT = 1e3  # in log density. It is finite so that every child gets some draw.
 
 
 class Rung(NamedTuple):
@@ -111,6 +113,26 @@ class Mixture:
             return quadrature(self.layout, self.slots[lanes], packed.block, rule, prior).better
 
         return self._each_block(place)
+
+    def draw_nonlinear(self, rng: np.random.Generator) -> np.ndarray:
+        """`[effect, population, child]`: one draw from the posterior, of a child who reverts."""
+        layout, shape = self.layout, self.slots.shape[1:]
+        if layout.n_nonlinear == 0:
+            return np.zeros((0, *shape))
+        z, log_densities = proposals(layout, shape, rng)
+        if layout.rate_sign and 0 in layout.random:
+            u, mean = self.placement[0, 0] + self.placement[0, 1] * z[:, 0], self.slots[0]
+            rates = layout.rate_sign * np.array(
+                [mean + 0 * u, mean + self.slots[layout.n_parameters] * u]
+            )
+            log_densities[:, 0] += RULED_OUT * ((rates[0] > 0) & (rates[1] <= 0))
+
+        def work(packed: Packed, lanes: tuple) -> Any:
+            given = (x[lanes] for x in (self.placement, z, log_densities))
+            return draw_nonlinear(layout, self.slots[lanes], packed.block, *given)[0]
+
+        self.placement  # noqa: B018  # once, before the blocks ask for it at the same time
+        return self._each_block(work)[: layout.n_nonlinear]
 
     def _question(self, rung: Rung, packed: Packed, lanes: tuple) -> Question:
         slots, placement = self.slots[lanes], self.placement[lanes]

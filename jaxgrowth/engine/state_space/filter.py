@@ -106,17 +106,21 @@ class System(Module):
         return Visit(step, measurement, state, prediction, innovation, settle(seen / variance))
 
 
-def filter_visits(system: System, block: Block, seen: Array | None = None) -> Visit:
+def filter_visits(
+    system: System, block: Block, seen: Array | None = None, errors: Array | None = None
+) -> Visit:
     """Every visit from `layout.first_row` on, along a leading axis.
 
     `seen`, `[row, child]`, marks the rows that were measured. By default it is all of a child's.
+    `errors`, of the same shape, stand in for the system's one `error`.
     """
     rows = jnp.arange(system.layout.first_row, len(block.values))
 
     def turn(state: State, row: Array) -> tuple[State, Visit]:
         measured = row <= block.length if seen is None else seen[row]
         step = system.step(block.features[row - 1], block.features[row])
-        visit = system.visit(state, step, block.features[row], block.values[row], measured)
+        own = system if errors is None else replace(system, error=errors[row])
+        visit = own.visit(state, step, block.features[row], block.values[row], measured)
         return visit.updated, visit
 
     return lax.scan(turn, system.before(block), rows)[1]

@@ -73,10 +73,14 @@ def _merged(weight: Array, state: State) -> tuple[Array, State]:
     return first + second, State(mean, symmetric(len(mean), covariance))
 
 
-def _turn(system: System, now: Array, block: Block, row: Array) -> tuple[Array, tuple]:
-    """The hypotheses after a visit. Also its log density, and its mean and variance beforehand.
+def _turn(
+    system: System, now: Array, block: Block, row: Array, gaps: bool = False
+) -> tuple[Array, tuple]:
+    """The hypotheses after a visit. Also its log density, its mean and variance beforehand, and
+    the weights `[hypothesis, sound or outlier, child]` before they were merged.
 
-    A row with no value, or beyond a child's visits, is stepped through.
+    A row with no value, or beyond a child's visits, is stepped through. With `gaps`, visits may
+    follow such a row, so it takes no place in the memory.
     """
     (weight, state), value = unpacked(jnp.unstack(now)), block.values[row]
     before, visit = settle((block.features[row - 1], block.features[row]))
@@ -96,12 +100,16 @@ def _turn(system: System, now: Array, block: Block, row: Array) -> tuple[Array, 
     least = settle(lax.stop_gradient(reduce(jnp.minimum, surprise[:, 1])))
     density = sharpness * settle(jnp.exp(least - surprise))
     updated = split(state).update(split(expected), split(miss), seen * sharpness**2)
-    new, state = _merged(split(weight) * _chances(system) * density + LEAST_WEIGHT, updated)
+    both = split(weight) * _chances(system) * density + LEAST_WEIGHT
+    new, merged = _merged(both, updated)
     mass = settle(total(new))
     log_density = jnp.log(mass) - least - seen * math.log(2 * math.pi) / 2
     mean = total(weight * expected.mean)
     variance = total(weight * (expected.variance + (expected.mean - mean) ** 2))
-    return _packed(new / mass, state), (log_density, mean, variance)
+    after = _packed(new / mass, merged)
+    if gaps:
+        after = jnp.where(seen, after, _packed(weight / mass, state))
+    return after, (log_density, mean, variance, both)
 
 
 def _forward(system: System, start: Array, block: Block) -> tuple[Array, tuple]:
@@ -161,7 +169,7 @@ def one_step(system: System, block: Block) -> Array:
     rows = jnp.arange(system.layout.first_row, len(block.values))
     turn = partial(_turn, system)
     found = lax.scan(lambda now, row: turn(now, block, row), _begin(system, block), rows)[1]
-    return jnp.stack(found[1:])
+    return jnp.stack(found[1:3])
 
 
 def _tilted(system: System, now: Array, visit: Array, centre: Array, tilt: Array) -> Array:
@@ -189,7 +197,7 @@ def smoothed(system: System, block: Block) -> tuple[Array, Array]:
     def loglik(tilts: Array) -> tuple[Array, Array]:
         def turn(now: Array, inputs: tuple) -> tuple[Array, Array]:
             row, tilt = inputs
-            after, (log_density, *_) = _turn(system, now, block, row)
+            after, (log_density, *_) = _turn(system, now, block, row, gaps=True)
             return _tilted(system, after, block.features[row], centre, tilt), log_density
 
         # Rows beyond every child's visits may hold anything, so the last is taken again.
@@ -203,3 +211,26 @@ def smoothed(system: System, block: Block) -> tuple[Array, Array]:
     slopes, each = jax.grad(loglik, has_aux=True)(nothing)
     outlier, x, square = slopes[1:].swapaxes(0, 1)
     return each, jnp.stack([outlier, centre + x, square + centre * (centre + 2 * x)])
+
+
+def draw_outliers(system: System, block: Block, uniforms: Array) -> Array:
+    """`[row, child]`: a draw of which visits are outliers. `uniforms` has a row for the entry.
+
+    The last hypothesis is drawn first. Going back, each merge is undone by the weights it had.
+    """
+    rows, half = jnp.arange(1, len(block.values)), 2 ** (system.layout.memory - 1)
+
+    def forward(now: Array, row: Array) -> tuple[Array, Array]:
+        after, (*_, both) = _turn(system, now, block, row, gaps=True)
+        sound, odd = both.reshape(2, -1, both.shape[-1])
+        return after, odd / (sound + odd)
+
+    def back(now: Array, inputs: tuple) -> tuple[Array, Array]:
+        oldest_odd, seen, uniform = inputs
+        chance = jnp.take_along_axis(oldest_odd, now[None], 0)[0]
+        return jnp.where(seen, now // 2 + half * (uniform < chance), now), seen & (now % 2 == 1)
+
+    last, shares = lax.scan(forward, _begin(system, block), rows)
+    seen = (rows[:, None] <= block.length) & ~jnp.isnan(block.values[1:])
+    drawn = (last[0].cumsum(0)[:-1] < uniforms[0]).sum(0)
+    return lax.scan(back, drawn, (shares, seen, uniforms[1:]), reverse=True)[1]

@@ -34,7 +34,7 @@ def first_values(layout: Layout, parameters: np.ndarray, visits: Visits, device:
     return in_lanes(partial(_first_values, layout), [parameters, entry, visit], _WIDTH, device)
 
 
-def _draw(state: State, normals: Array) -> State:
+def draw_state(state: State, normals: Array) -> State:
     """A point from `state`, by a Cholesky factor that allows for directions with no variance."""
     factor: list[list[Array]] = [[] for _ in state.mean]
     for j, pivot in enumerate(factor):
@@ -54,7 +54,7 @@ def _paths(layout: Layout, parameters: Array, block: Block) -> Array:
     entry = system.at_entry(features[0])
     prior = system.propagate(entry, system.step(features[0], features[1]))
     # Matheron's rule turns a draw into one that is conditional on the first value.
-    drawn, measurement = _draw(system.filled(prior), normals[1]), system.measure(features[1])
+    drawn, measurement = draw_state(system.filled(prior), normals[1]), system.measure(features[1])
     first = State(drawn.mean, prior.covariance).observe(measurement, system.linear, 0.0)
     precision = jnp.where(first.variance > 0, 1 / first.variance, 0)
     point = drawn.update(first, block.values[1] - first.mean, precision).mean
@@ -64,7 +64,7 @@ def _paths(layout: Layout, parameters: Array, block: Block) -> Array:
     def visit(row: Array, carry: tuple) -> tuple:
         step = system.step(*settle((features[row - 1], features[row])))
         state = system.filled(system.propagate(State(carry[0], drawn.covariance), step))
-        state = settle(_draw(state, normals[row]))
+        state = settle(draw_state(state, normals[row]))
         value = system.observe(state, features[row]).mean[0]
         scale = system.measure(features[row]).error_scale + 0 * value
         return state.mean, carry[1].at[:, row].set(jnp.stack([value, scale]))

@@ -35,5 +35,8 @@ def smooth(visits: Visit) -> State:
         # Padding may hold values at which a process is not defined.
         return jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), earlier), smoothed
 
-    nothing = jax.tree.map(lambda entry: jnp.zeros_like(entry[0]), visits.state)
+    size, zero = len(visits.state.mean), jnp.zeros_like(visits.precision[0])
+    nothing = State(
+        [jnp.zeros_like(visits.innovation[0])] * size, [[zero] * size for _ in range(size)]
+    )
     return lax.scan(back, nothing, visits, reverse=True)[1]

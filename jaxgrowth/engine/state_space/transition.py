@@ -41,6 +41,11 @@ class Process(Module):
     def step(self, shape: Sequence[Array], before: Array, visit: Array) -> Transition:
         """From one visit to the next."""
 
+    @property
+    def is_error(self) -> bool:
+        """Whether the state is a fresh error at each visit, and so no part of the true value."""
+        return False
+
     def begin(self, shape: Sequence[Array], entry: Array) -> Matrix:
         """The state's covariance at the cohort's entry, apart from any random start."""
         return [[0.0]]

@@ -9,15 +9,12 @@ from jaxgrowth.engine.blocks import unpack
 from jaxgrowth.engine.integration.rules import Effort
 from jaxgrowth.engine.likelihood.clusters.marginal import ClusterEvaluation
 from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal
-from jaxgrowth.engine.likelihood.posterior import draw_nonlinear
+from jaxgrowth.engine.likelihood.posterior import draw_nonlinear, proposals
 from jaxgrowth.engine.runtime import n_cores, spread
 from jaxgrowth.inference.bayes.likelihood import MAX_ROUNDS, MISFIT, PLACING
 from jaxgrowth.inference.optimise.problem import make_marginal
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Bound, Population
-
-PROPOSALS = 24
-PROPOSAL_FREEDOM = 6  # of a t distribution, whose tails must be the heavier
 
 
 def _anchored(bound: Bound, vectors: np.ndarray, device: str) -> tuple[Marginal, Evaluation]:
@@ -52,11 +49,8 @@ def _standard_effects(
     placed = marginal.evaluate(vector, Effort(3, MAX_ROUNDS, MISFIT), anchor)
     if isinstance(placed, ClusterEvaluation):
         marginal = placed.marginal.given(rng.normal(*placed.levels.posterior))
-    count, results = PROPOSALS if layout.n_nonlinear else 1, []
     # Drawn by child, not by lane, so that a seed gives the same effects on every device.
-    z = rng.standard_t(PROPOSAL_FREEDOM, (count, layout.n_nonlinear, marginal.n_children))
-    log_density = -(PROPOSAL_FREEDOM + 1) / 2 * np.log1p(z**2 / PROPOSAL_FREEDOM).sum(axis=1)
-    log_densities = np.stack([log_density, -rng.exponential(size=log_density.shape)], axis=1)
+    (z, log_densities), results = proposals(layout, (marginal.n_children,), rng), []
     normals = rng.standard_normal((len(layout.random), marginal.n_children))
     for part, integral in zip(marginal.parts, placed.integrals):
         who, slots = part.packed.children, matrix @ part.covariates

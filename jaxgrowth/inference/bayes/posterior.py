@@ -13,6 +13,7 @@ from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.inference.bayes import child_effects, diagnostics
 from jaxgrowth.inference.bayes.entry import draws_from_entry
 from jaxgrowth.inference.bayes.export import to_arviz
+from jaxgrowth.inference.estimands.headline import Headline
 from jaxgrowth.inference.intervals.limits import central
 from jaxgrowth.inference.maximum_likelihood.likelihood import population_loglik
 from jaxgrowth.inference.results.base import Estimate
@@ -196,6 +197,7 @@ class Posterior(Estimate):
         if self.n_clusters and not self.failure:
             remarks.append(self._icc_in_words(*np.quantile(self.icc, central(level))[[1, 0, 2]]))
             remarks.append("These intervals assume that clusters differ in their level alone.")
-        return self._summary(f"(posterior by {method}): {status}", made, table, remarks)
+        results = Headline() if self.failure else self._results_at(level)
+        return self._summary(f"(posterior by {method}): {status}", made, table, remarks, results)
 
     _shown = describe

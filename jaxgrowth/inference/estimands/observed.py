@@ -16,6 +16,14 @@ def usual_window(support: Support) -> float:
     return float(np.diff(support.round_ages(), prepend=-np.inf).min() / 2)
 
 
+def all_round_ages(cohort: Cohort, support: Support) -> np.ndarray:
+    """The default ages, carried on to the oldest visits, however few children were seen then."""
+    ages, step = support.round_ages(), 2 * usual_window(support)
+    # A mistyped age should not stretch an axis.
+    oldest = cohort.ages[~support.is_far_from(cohort.ages)].max(initial=ages[-1])
+    return np.append(ages, ages[-1] + step * np.arange(1, (oldest - ages[-1]) / step + 0.5))
+
+
 def _near(cohort: Cohort, ages: np.ndarray, window: float) -> Iterator[tuple[np.ndarray, ...]]:
     """For each age, the visits within `window`, and where each child's begin among them."""
     order = np.argsort(cohort.ages, kind="stable")

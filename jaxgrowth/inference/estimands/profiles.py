@@ -93,14 +93,14 @@ class _Kinds(NamedTuple):
     group: np.ndarray
     share: np.ndarray
 
-    def thinned(self) -> "_Kinds":
+    def thinned(self, most: int) -> "_Kinds":
         """An even sample from each group that has many."""
-        parts, even = [], (np.arange(BAND_CHILDREN) + 0.5) / BAND_CHILDREN
+        parts, even = [], (np.arange(most) + 0.5) / most
         for rows in np.split(np.arange(len(self.group)), np.flatnonzero(np.diff(self.group)) + 1):
             share = self.share[rows]
-            if len(rows) > BAND_CHILDREN:
+            if len(rows) > most:
                 rows = rows[np.searchsorted(share.cumsum(), even)]
-                share = np.full(BAND_CHILDREN, 1 / BAND_CHILDREN)
+                share = np.full(most, 1 / most)
             parts.append((self.child[rows], self.group[rows], share))
         return _Kinds(*map(np.concatenate, zip(*parts)))
 
@@ -175,7 +175,7 @@ class Profiles:
             slots = variation.population.unknown_cluster(len(covariates)) @ covariates
             return measure(slots[:, None], features)
 
-        few = kinds.thinned()
+        few = kinds.thinned(BAND_CHILDREN if variation.is_cheap else BAND_CHILDREN // 4)
         versions = self._sum(varied, few, size * variation.size)
         if len(few.child) < len(kinds.child):
             versions += self._sum(central, kinds, size) - versions[0].real

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.errors import DataError, JaxgrowthError, unknown
-from jaxgrowth.inference.estimands import observed
 from jaxgrowth.inference.estimands.groups import Groups, is_factor
 from jaxgrowth.inference.estimands.profiles import Basis, Change, Profiles, Setting
 
@@ -49,9 +48,6 @@ def means(query: Query, ages: np.ndarray) -> pd.DataFrame:
     versions = Profiles(basis, groups, used, [at]).means(used)[:, 0] + blank
     mean, se, lower, upper, _ = basis.variation.interval(versions, level)
     table = query.table({"age": ages, "mean": mean, "se": se, "lower": lower, "upper": upper})
-    if basis.cohort:
-        seen = observed.observed_means(basis.cohort, groups, ages, basis.support)
-        table = table.join(pd.concat(seen, ignore_index=True))
     return table.assign(extrapolated=basis.support.lacks(table["age"].to_numpy()))
 
 
@@ -79,7 +75,7 @@ def differences(
     """The `attrs` name the `reference`."""
     basis, groups, at, level, _ = query
     levels = levels_of(basis, column, reference)
-    settings = [{**at, column: x} for x in levels] or [at, {**at, column: Change.ONE_MORE}]
+    settings = [{**at, column: x} for x in levels] or [{**at}, {**at, column: Change.ONE_MORE}]
     used, blank = query.answerable(asked := np.append(ages, [] if since is None else since))
     found = Profiles(basis, groups, used, settings).means(used) + blank
     versions, lacking = (found[:, 1:] - found[:, :1]).swapaxes(1, 2), basis.support.lacks(asked)
@@ -98,11 +94,6 @@ def implied_prevalence(query: Query, ages: np.ndarray, threshold: float) -> pd.D
     figures = basis.variation.interval(found[0, :, 0] + blank, level, is_chance=True)._asdict()
     del figures["p"]
     table = query.table({"age": ages, **figures})
-    if basis.cohort:
-        window = observed.usual_window(basis.support)
-        parts = observed.observed_prevalence(basis.cohort, groups, ages, threshold, window, level)
-        seen = pd.concat(parts, ignore_index=True)
-        table = table.assign(observed=seen["estimate"], children=seen["children"])
     return table.assign(extrapolated=basis.support.lacks(table["age"].to_numpy()))
 
 
@@ -112,7 +103,7 @@ def recovery(
     """The arrays have an entry for each row of a group."""
     (basis, groups, at, level, _), (used, blank) = query, query.answerable(np.array([start, end]))
     used = np.where(np.isnan(blank := blank.sum(0)), basis.support.high, used)
-    found = Profiles(basis, groups, used, [at]).pairs(*used, start_z, threshold)[:, :, 0]
+    found = Profiles(basis, groups, used, [at]).pairs(used[0], used[1], start_z, threshold)[:, :, 0]
     with np.errstate(all="ignore"):
         # A kind of child counts as often as it is measured at `start_z`.
         mean, square, above = found[2:] / found[1] + blank

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
@@ -37,6 +37,8 @@ class Variation(ABC):
 
     population: Population
     """The estimate, or else one draw."""
+    is_cheap: ClassVar[bool] = True
+    """Whether its variants are few."""
 
     @property
     @abstractmethod
@@ -66,6 +68,8 @@ class Variation(ABC):
 class Draws(Variation):
     """Equally likely populations."""
 
+    is_cheap = False
+
     def __init__(self, populations: Sequence[Population]) -> None:
         self.populations, self.population = populations, populations[0]
 
@@ -88,7 +92,7 @@ class Draws(Variation):
         return Interval(versions.mean(0), versions.std(0), lower, upper, p)
 
     def sample(self, count: int, rng: np.random.Generator) -> list[Population]:
-        return [self.populations[k] for k in np.arange(count) * len(self.populations) // count]
+        return [self.populations[k * len(self.populations) // count] for k in range(count)]
 
 
 @dataclass(eq=False)
@@ -143,7 +147,7 @@ class Linearised(Variation):
             if is_chance:  # on the probit scale, where it is nearly linear in the parameters
                 z = ndtri(estimate.clip(1e-300, 1 - 1e-16))
                 limits = ndtr(z + reach * np.sqrt(2 * np.pi) * np.exp(z**2 / 2))
-        return Interval(estimate, se, *limits, p)
+        return Interval(estimate, se, limits[0], limits[1], p)
 
     def sample(self, count: int, rng: np.random.Generator) -> list[Population]:
         root = root_of(self.whole_covariance)

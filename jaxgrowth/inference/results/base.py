@@ -11,12 +11,15 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.data.cohort import Cohort, audit_table
+from jaxgrowth.data.standards.words import months
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_number
 from jaxgrowth.files import PathLike
+from jaxgrowth.inference.estimands.headline import Headline, headline
 from jaxgrowth.inference.estimands.profiles import Basis
 from jaxgrowth.inference.estimands.variation import Draws, Variation
 from jaxgrowth.inference.results.clusters import within_variance
-from jaxgrowth.inference.results.summary import Shown, Summary
+from jaxgrowth.inference.results.glosses import glosses, has_null
+from jaxgrowth.inference.results.summary import Part, Shown, Summary, formatted
 from jaxgrowth.inference.results.support import Spans, Support
 from jaxgrowth.inference.results.visits import judge_visits
 from jaxgrowth.models.base import Model
@@ -25,6 +28,7 @@ from jaxgrowth.storage.privacy import require_no_rare_levels
 from jaxgrowth.storage.records import write_record
 
 DRAWS = 20  # of a Posterior, for what is said of each visit
+HEADLINE_DRAWS = 400
 
 
 @dataclass(frozen=True)
@@ -193,16 +197,68 @@ class Estimate(Shown, ABC):
             "variance that lies between clusters."
         )
 
+    def results(self, ages: Any = None, *, level: float = 0.95, threshold: float = -2) -> Headline:
+        """The results in the outcome's units, with which the summary begins.
+
+        They are means and prevalence under `threshold`, each covariate's differences, and recovery,
+        with intervals of probability `level`. `ages` are in the cohort's unit, and default to a few
+        round months. For more choice, see `contrast`, `recovery` and `prevalence`.
+        """
+        self.require_converged()
+        if ages is None and (level, threshold) == (0.95, -2):
+            return self._usual_results
+        return headline(self.basis(HEADLINE_DRAWS), ages, level, threshold)
+
+    @cached_property
+    def _usual_results(self) -> Headline:
+        if self.bound is None:
+            return Headline.from_record(self.stored and self.stored.get("results"))
+        try:
+            return headline(self.basis(HEADLINE_DRAWS), None, 0.95, -2)
+        except JaxgrowthError:  # the estimates are still worth showing; the cause may name a child
+            return Headline((), ("Means by age could not be had: population_mean says why.",))
+
+    def _results_at(self, level: float) -> Headline:
+        """For a summary, which must not fail."""
+        usual = self._usual_results
+        return self.results(level=level) if self.bound and usual.tables else usual
+
+    def parts(self) -> dict[str, Part]:
+        """The results and then the coefficients, as `write_tables` takes them."""
+        table = self._shown().glossed.rename_axis("parameter").reset_index()
+        return self.results().parts() | {
+            "coefficients": Part("Coefficients", formatted(table), table)
+        }
+
     def _summary(
-        self, status: str, figures: str, table: pd.DataFrame, remarks: list[str]
+        self,
+        status: str,
+        figures: str,
+        table: pd.DataFrame,
+        remarks: list[str],
+        results: Headline,
+        doubt: str = "",
     ) -> Summary:
+        """`doubt` is what a reader should know before the `results`."""
         spec, left_out = self.spec, self.sample.left_out.items()
-        ages = f"{spec.age_range[0]:g} to {spec.age_range[1]:g} {spec.age_unit}"
-        size = f"{self.n_children:,} children, {self.n_visits:,} visits, ages {ages}."
+        ages = " to ".join(months(age, spec.age_unit) for age in spec.age_range)
+        size = f"{self.n_children:,} children, {self.n_visits:,} visits, ages {ages} months."
         size = f"{self.n_clusters:,} clusters, {size}" if self.n_clusters else size
         remarks = [*remarks, *self.notes, *(f"Left out {n:,} rows: {why}." for why, n in left_out)]
-        title = f"{self.model.describe()} for {spec.outcome} {status}"
-        return Summary.of(title, [*spec.in_words(), size, figures], table, remarks)
+        lead = [size, *[doubt] * bool(doubt and results.tables), *results.remarks]
+        if results.tables and spec.layout.given:
+            lead.append("These describe the population that the children were chosen from.")
+        if "p" in table:
+            table = table.assign(p=table["p"].where(has_null(spec)))
+        return Summary.of(
+            f"{self.model.describe()} for {spec.outcome} {status}",
+            [*spec.in_words(), figures],
+            table,
+            remarks,
+            lead=lead,
+            parts=results.parts().values(),
+            glosses=glosses(spec),
+        )
 
     @property
     def outlier_probability(self) -> pd.Series:

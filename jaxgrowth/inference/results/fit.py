@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.errors import JaxgrowthError, listing
+from jaxgrowth.inference.estimands.headline import Headline, headline
 from jaxgrowth.inference.estimands.variation import Linearised
 from jaxgrowth.inference.intervals.limits import (
     normal_quantile,
@@ -291,7 +292,7 @@ class Fit(Estimate):
             raise JaxgrowthError(f"The fit did not converge ({self.failure}). It cannot be used.")
 
     def summary(self, level: float = 0.95, *, sandwich: bool | None = None) -> Summary:
-        """Text in a terminal, and a table in a notebook."""
+        """`results`, then the coefficients: text in a terminal, and tables in a notebook."""
         method = "REML" if self.reml else "maximum likelihood"
         if self.spec.layout.n_nonlinear:
             exact = self.integration == "quadrature"
@@ -311,7 +312,14 @@ class Fit(Estimate):
         remarks += [*self._boundary_in_words(), *self.misfit]
         figures = f"Log-likelihood {self.loglik:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}."
         table = self.table(level, sandwich=sandwich)
-        return self._summary(f"({method}): {status}", figures, table, remarks)
+        results = Headline() if self.failure else self._results_at(level)
+        if self.bound and results.tables and kind_of(self, sandwich) != kind_of(self, None):
+            errors = Linearised(
+                self.from_entry, *self.uncertainty(sandwich=sandwich), *self._entry_error
+            )
+            results = headline(self.basis(1)._replace(variation=errors), None, level, -2)
+        doubt = "The model describes these data poorly: see the last remarks." * bool(self.misfit)
+        return self._summary(f"({method}): {status}", figures, table, remarks, results, doubt)
 
     def _errors_in_words(self, sandwich: bool | None) -> str:
         words = "model-based errors"

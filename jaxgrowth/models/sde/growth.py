@@ -93,6 +93,15 @@ class GrowthSDE(SDE):
         "sd(level)": "the slow deviation alone accounts for the differences between children",
         "measurement_sd": "the deviation alone accounts for the changes between visits",
     }
+    glosses: ClassVar[Mapping[str, str]] = {
+        "level": "the level",
+        "rate": "the speed at which a deviation fades at six months",
+        "age_offset": "the age in years over which the pace of growth first halves",
+        "deviation_sd": "the SD of a child's deviation from its own level",
+        "sd(start)": "the SD of that deviation at the cohort's entry",
+        "measurement_power": "the power of age in the error's SD",
+        "measurement_sd": "the SD of the error of measurement at six months",
+    }
     meaning = (
         "Each child's {outcome} is the population's curve, plus a lasting level of the child's "
         "own, plus a deviation D that drifts back to zero, fastest in early infancy. Each visit "

@@ -1,6 +1,7 @@
 """The Ornstein-Uhlenbeck process, `dX = alpha (beta - X) dt + sigma dW`."""
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 from jax import Array
 
@@ -14,6 +15,8 @@ from jaxgrowth.models.starting_values import Typical
 
 class OU(SDE):
     """Reversion at the rate `alpha` toward the constant level `beta`. See `SDE` for the options."""
+
+    glosses: ClassVar[Mapping[str, str]] = {"beta": "the level to which a child reverts"}
 
     def declare(self) -> list[Parameter]:
         rate = Parameter("alpha", "rate", support="positive")

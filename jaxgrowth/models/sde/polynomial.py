@@ -1,6 +1,7 @@
 """`dX = (a1 X + a2 + a3 t + a4 t² + ...) dt + sigma (1 + g1 t + g2 t² + ...) dW`."""
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 from equinox import field
@@ -31,6 +32,13 @@ class PolynomialSDE(SDE):
 
     degree: int
     diffusion_degree: int = field(default=0, kw_only=True)
+
+    glosses: ClassVar[Mapping[str, str]] = {
+        "a1": "minus the speed at which a deviation fades",
+        "a2": "the drift's constant (not a level: that is about a2 / -a1)",
+        **{f"a{k + 3}": "the drift's change with age" for k in range(MAX_DEGREE)},
+        **{f"g{k + 1}": "the noise's change with age" for k in range(MAX_DEGREE)},
+    }
 
     def __post_init__(self) -> None:
         for name in ("degree", "diffusion_degree"):

@@ -9,7 +9,8 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal, norm
 
 import jaxgrowth as jg
-from jaxgrowth.analyses.prediction.forecast import BEYOND, PAST
+from jaxgrowth.analyses.prediction.forecast import PAST
+from jaxgrowth.analyses.prediction.history import BEYOND
 from tests.oracles import as_cohort, covariance_of, simulate_ou
 from tests.prediction_cases import MONTH, Known, child, cubic_fit, entry_params, lmm_fit, with_arms
 

@@ -1,0 +1,198 @@
+"""A child's true value at any age, given all of its visits."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.analyses.prediction.arguments import populations_of
+from jaxgrowth.analyses.prediction.history import (
+    BEYOND,
+    UNSETTLED,
+    notes_by_row,
+    too_early,
+    usable_history,
+)
+from jaxgrowth.analyses.prediction.schedule import among_visits
+from jaxgrowth.data.cohort import Cohort
+from jaxgrowth.data.limits import require_rows
+from jaxgrowth.engine.blocks import CPU_WIDTH, spans
+from jaxgrowth.engine.integration.rules import MAX_NODES
+from jaxgrowth.engine.prediction.mixture import excerpt
+from jaxgrowth.engine.prediction.paths import Paths
+from jaxgrowth.engine.runtime import devices_for
+from jaxgrowth.errors import DataError, require_count
+from jaxgrowth.inference.estimands.numbers import Numbers, checked_numbers
+from jaxgrowth.inference.intervals.limits import normal_quantile
+from jaxgrowth.inference.results.base import Estimate
+from jaxgrowth.inference.results.clusters import cluster_levels
+from jaxgrowth.models.specification import Population
+
+DRAWS = 100
+EARLY = "the model begins at the cohort's entry"
+_CHUNK_ROWS = 2**19
+
+Slots = Callable[[np.ndarray], np.ndarray]
+"""From some children to their `[slot, child]`."""
+
+
+def smooth(
+    fit: Estimate,
+    history: Cohort | None = None,
+    ages: Numbers | None = None,
+    *,
+    level: float = 0.9,
+    extrapolate: bool = False,
+    plug_in: bool = True,
+    draws: int = DRAWS,
+    nodes: int | None = None,
+    device: str | None = None,
+) -> pd.DataFrame:
+    """Each child's true value at `ages`, past or future, given all the visits of its `history`.
+
+    `fit` is a Fit, or a Posterior, of which `draws` are mixed. The children may be new to it, and
+    default to its own. `ages` are in the history's unit, and default to each month that is
+    supported. A true value is free of measurement error, and is not dragged by a likely outlier.
+    Clusters are as in `forecast`.
+
+    There is a row for each child and age, with the `mean` and `sd`, and the normal interval of
+    probability `level` that they give, from `lower` to `upper`. A Fit's estimates are taken as
+    known, unless `plug_in` is False: `draws` of them are then mixed. `extrapolate`, `nodes`,
+    `device` and the columns `extrapolated` and `note` are as in `forecast`.
+    """
+    reach = normal_quantile(level)
+    require_count("nodes", 2 if nodes is None else nodes, 2, MAX_NODES)
+    populations = populations_of(fit, draws)
+    if not plug_in:
+        populations = fit.variation(draws).sample(draws, np.random.default_rng(0))
+    grid = Grid(fit, history, ages, extrapolate, device)
+    mean, variance, _ = grid.moments(populations, nodes)
+    mean, sd = grid.filled(mean), np.sqrt(grid.filled(variance))
+    return grid.table(mean=mean, sd=sd, lower=mean - reach * sd, upper=mean + reach * sd)
+
+
+def draw_trajectories(
+    fit: Estimate,
+    history: Cohort | None = None,
+    ages: Numbers | None = None,
+    *,
+    count: int = 20,
+    measured: bool = False,
+    seed: int = 0,
+    extrapolate: bool = False,
+    plug_in: bool = False,
+    device: str | None = None,
+) -> pd.DataFrame:
+    """`count` draws of each child's true values at all of `ages` together, for multiple imputation.
+
+    There is a row for each `draw`, child and age, with its `value`. With `measured`, that is what a
+    new visit would measure, errors and outliers included. Each draw has its own parameters, from a
+    Posterior or from a Fit's normal approximation, unless `plug_in` takes a Fit's as known. The
+    result depends on `seed` and on who is in the `history`. `fit`, `extrapolate`, `device` and the
+    other columns are as in `smooth`.
+    """
+    require_count("count", count)
+    require_count("seed", seed, 0)
+    own, rng = populations_of(fit, count), np.random.default_rng(seed)
+    populations = (own * count)[:count] if plug_in else fit.variation(count).sample(count, rng)
+    grid = Grid(fit, history, ages, extrapolate, device)
+    require_rows(count * grid.history.n_children * len(grid.ages), "The draws")
+    values = np.empty((count, len(grid.visits.values)))
+    slots = [x for each in populations for x in grid.slots(each, rng)]
+    for which, rows, found in grid.run(slots, lambda paths: paths.draw(rng)):
+        values[which, rows] = found[int(bool(measured))]
+    table = pd.concat([grid.table(value=grid.filled(x)) for x in values], ignore_index=True)
+    table.insert(0, "draw", np.arange(1, count + 1).repeat(len(table) // count))
+    return table
+
+
+class Grid:
+    """A history, with a row among each child's visits for each age that can be answered."""
+
+    def __init__(
+        self,
+        fit: Estimate,
+        history: Cohort | None,
+        ages: Numbers | None,
+        extrapolate: bool,
+        device: str | None,
+    ) -> None:
+        self.history = history = fit.data.cohort if history is None else history
+        self.device = device or fit.device
+        self.bound, self.left_out = usable_history(fit, history, extrapolate, self.device)
+        self.support = support = fit.support.to(history.age_unit)
+        self.ages = checked_numbers(support.round_ages() if ages is None else ages, "ages")
+        require_rows(history.n_children * len(self.ages), "The result")
+        self.far = support.is_far_from(self.ages) & (not extrapolate)
+        self.early = too_early(support, self.ages) & self.bound.spec.model.has_slice_density
+        self.answered = ~(self.far | self.early)
+        if not self.answered.any():
+            raise DataError(
+                f"The fit says nothing of the age {self.ages[0]:g}. It covers {support}."
+                + " extrapolate=True gives an answer all the same." * (not self.early.all())
+            )
+        self.visits, self.asked = among_visits(self.bound, self.ages[self.answered], support.gap)
+        self.position = np.arange(history.n_children)
+        if len(self.left_out):
+            self.position = history.ids.get_indexer(self.bound.cohort.ids)
+
+    def slots(self, population: Population, rng: np.random.Generator | None = None) -> list[Slots]:
+        """With clusters, at a draw of their levels, or else an SD to either side of the mean.
+
+        A normal's mean and variance are exactly those of these two points.
+        """
+        bounds = [self.bound]
+        if self.bound.is_clustered:
+            mean, sd = cluster_levels(self.bound, population, self.device)
+            levels = [rng.normal(mean, sd)] if rng else [mean - sd, mean + sd]
+            bounds = list(map(self.bound.with_levels, levels))
+        matrix = population.coefficients(len(bounds[0].covariates))
+        return [lambda who, x=x.covariates: matrix @ x[:, who] for x in bounds]  # type: ignore[misc]
+
+    def run(
+        self, cases: Sequence[Slots], work: Callable[[Paths], np.ndarray]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """In pieces: the case and the row of each result, and what `work` makes of them."""
+        offsets, layout = self.visits.offsets, replace(self.bound.spec.counting_layout, given=False)
+        count, counts = len(offsets) - 1, np.diff(offsets)
+        devices, lanes = devices_for(self.device, count), len(cases) * count
+        step = CPU_WIDTH * max(_CHUNK_ROWS // int(CPU_WIDTH * counts.mean()), 1)
+        for begin in range(0, lanes, step):
+            which, who = np.divmod(np.arange(begin, min(begin + step, lanes)), count)
+            slots = np.hstack([cases[k](who[which == k]) for k in np.unique(which)])
+            visits = excerpt(self.visits, offsets[who], counts[who])
+            if self.bound.spec.model.counting_process():
+                # With errors that alternate in sign, there is no value between two visits.
+                time = visits.features[0]
+                whole = np.where(slots[0].repeat(counts[who]) < 0, np.rint(time), time)
+                visits = visits._replace(features=[whole, *visits.features[1:]])
+            with np.errstate(all="ignore"):
+                found = work(Paths(layout, devices, visits, slots))
+            yield which.repeat(counts[who]), spans(offsets[who], counts[who])[0], found
+
+    def moments(self, populations: Sequence[Population], nodes: int | None = None) -> np.ndarray:
+        """`[3, row]`: the true value's mean and variance, and the chance of an outlier."""
+        sums = np.zeros((4, len(self.visits.values)))
+        cases = [x for each in populations for x in self.slots(each)]
+        for _, rows, found in self.run(cases, lambda paths: paths.moments(nodes)):
+            for total, values in zip(sums, [*found, found[0] ** 2]):
+                np.add.at(total, rows, values)
+        mean, variance, outlier, square = sums / len(cases)
+        return np.array([mean, variance + np.maximum(square - mean**2, 0), outlier])
+
+    def filled(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each row of `visits` to one for each child of the history and age."""
+        table = np.full((self.history.n_children, len(self.ages)), np.nan)
+        table[np.ix_(self.position, self.answered)] = values[self.asked]
+        return table.ravel()
+
+    def table(self, **columns: np.ndarray) -> pd.DataFrame:
+        history, count = self.history, self.history.n_children
+        reasons = {EARLY: self.early, BEYOND: self.far}
+        notes = notes_by_row(history, self.left_out, self.position, reasons)
+        notes[np.isnan(next(iter(columns.values()))) & (notes == "")] = UNSETTLED
+        keys = {"id": history.ids.to_flat_index().repeat(len(self.ages))}
+        lacking = np.tile(self.support.lacks(self.ages), count)
+        table = keys | {"age": np.tile(self.ages, count)} | columns
+        return pd.DataFrame(table | {"extrapolated": lacking, "note": notes}, copy=False)

@@ -1,0 +1,80 @@
+"""Z-scores as centimetres and kilograms."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, require_cohort
+from jaxgrowth.data.standards import children, scores
+from jaxgrowth.data.standards.words import known_score
+from jaxgrowth.errors import DataError
+from jaxgrowth.inference.estimands.visits import latest_visits
+
+UNITS = {"zlen": "cm", "zwei": "kg", "zwfl": "kg", "zbmi": "bmi", "zhc": "cm", "zac": "cm"}
+_VALUES = ("mean", "value", "lower", "upper")
+
+
+def in_units(
+    table: pd.DataFrame,
+    history: Cohort,
+    *,
+    sex: str | None = None,
+    male: str | int | None = None,
+    length: float | np.ndarray | pd.Series | None = None,
+) -> pd.DataFrame:
+    """The `table` from `forecast`, `smooth` or `draw_trajectories`, with centimetres or kilograms.
+
+    For length, `cm` is the measurement that has the mean or drawn z-score, between `lower_cm` and
+    `upper_cm`. Weights are `kg`, and BMI is `bmi`. The standards are those that scored the
+    `history`, a preterm infant's included. `sex` names its column of sex, and `male` the boys' code
+    there, if it was not read with them.
+
+    Weight-for-length needs a `length` in cm, as one number or one for each row. By default a child
+    keeps its length-for-age z-score from its nearest visits. The column `at_cm` gives the length.
+    """
+    require_cohort(history)
+    if not (isinstance(table, pd.DataFrame) and {"id", "age"} < set(table.columns)):
+        raise DataError("in_units takes a table from forecast, smooth or draw_trajectories.")
+    if (score := known_score(history.outcome)) is None:
+        raise DataError(
+            f"{history.outcome} is not known as a WHO z-score, so it has no centimetres or "
+            "kilograms. If it is one, name its column zlen, zwei, zwfl, zbmi, zhc or zac."
+        )
+    child = history.ids.to_flat_index().get_indexer(pd.Index(table["id"]).to_flat_index())
+    if (child < 0).any():
+        raise DataError(f"The history has no child {table['id'].iloc[child.argmin()]!r}.")
+    ages, who = table["age"].to_numpy(float), children.visits_of(history, sex, male)[history.first]
+    visits = replace(who[child], days=ages * DAYS_PER_UNIT[history.age_unit])
+    added, lengths = {}, np.full(len(table), np.nan)
+    if score == "zwfl":
+        if length is None:
+            z = _lengths_kept(history, children.score_of(history, "zlen", sex, male), child, ages)
+            length = scores.measurement("zlen", z, visits, lengths)
+        elif np.shape(length) not in ((), lengths.shape):
+            raise DataError(f"length is one number, or one for each of {len(table):,} rows.")
+        lengths = added["at_cm"] = np.asarray(length, float) + np.zeros(len(table))
+    for name in (name for name in _VALUES if name in table):
+        found = scores.measurement(score, table[name].to_numpy(float), visits, lengths)
+        label = f"{name}_{UNITS[score]}" if name in ("lower", "upper") else UNITS[score]
+        added[label] = np.where(found > 0, found, np.nan)
+    last = {name: table[name].array for name in ("extrapolated", "note") if name in table}
+    return table.drop(columns=list(last)).assign(**added, **last)
+
+
+def _lengths_kept(
+    history: Cohort, z: np.ndarray | None, child: np.ndarray, ages: np.ndarray
+) -> np.ndarray:
+    """Length-for-age, straight between a child's visits and level beyond them."""
+    if z is None or np.isnan(z).all():
+        raise DataError(
+            "A weight-for-length has no kilograms without a length. Read the history with its "
+            "lengths or a column zlen, or give `length` in cm."
+        )
+    known = history.select(has := ~np.isnan(z))
+    own = pd.Index(np.unique(history.child[has])).get_indexer(child)
+    before = latest_visits(known, own.clip(0), ages[:, None])[:, 0]
+    after, z = np.minimum(before + 1, known.last[own]), z[has]
+    gap = known.ages[after] - known.ages[before]
+    share = ((ages - known.ages[before]) / np.where(gap > 0, gap, np.inf)).clip(0, 1)
+    return np.where(own < 0, np.nan, z[before] + share * (z[after] - z[before]))
