@@ -1,12 +1,15 @@
 """The velocity analysis as one HTML page. It names no child."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 
 import pandas as pd
 
+from jaxgrowth.analyses.velocity.cohorts import VelocityComparison
 from jaxgrowth.analyses.velocity.metrics import METRICS
 from jaxgrowth.analyses.velocity.options import Density
 from jaxgrowth.analyses.velocity.tables import TITLES, VelocityTables
+from jaxgrowth.data.standards.words import outcome_in_words
 from jaxgrowth.files import PathLike, check_output
 from jaxgrowth.plot import velocity as plot
 from jaxgrowth.report import page
@@ -21,55 +24,44 @@ _MEANINGS = {
 
 
 def write_velocity_report(
-    tables: VelocityTables, path: PathLike, *, density: Density | None = None
+    tables: VelocityTables | VelocityComparison, path: PathLike, *, density: Density | None = None
 ) -> None:
     """Write the tables, and the figures at one `density`, by default the last."""
-    cohort, options = tables.selection.cohort, tables.selection.options
-    check_output(path, cohort.sources)
+    each = tables.cohorts if isinstance(tables, VelocityComparison) else {"": tables}
+    selection = next(iter(each.values())).selection
+    cohort, options = selection.cohort, selection.options
+    check_output(path, tables.sources)
     subtitle = (
-        f"{cohort.outcome} from {options.start:g} to {options.end:g} {cohort.age_unit}, "
-        f"in {len(tables.events):,} children"
+        f"{outcome_in_words(cohort.outcome)} from {options.start:g} to {options.end:g} "
+        f"{cohort.age_unit}, in {sum(len(own.events) for own in each.values()):,} children"
     )
-    sections = _sections(tables, tables.at(density).density)
-    page.write_page(path, "Growth velocity", sections, subtitle=subtitle, inputs=cohort.sources)
+    sections = _sections(tables, each, density)
+    page.write_page(path, "Growth velocity", sections, subtitle=subtitle, inputs=tables.sources)
 
 
-def _sections(tables: VelocityTables, density: Density) -> list[page.Section]:
-    readable = tables.readable()
-    shown = {name: _table(readable[title]) for name, title in TITLES.items()}
-    settings = ", ".join(f"{k} = {v}" for k, v in asdict(tables.selection.options).items())
+def _sections(
+    tables: VelocityTables | VelocityComparison,
+    each: Mapping[str, VelocityTables],
+    density: Density | None,
+) -> list[page.Section]:
+    readable, first = tables.readable(), next(iter(each.values()))
     items: dict[str, list[page.Item]] = {
-        "description": [shown["description"]],
-        "mean_slope": [
-            shown["mean_slope"],
-            page.picture(
-                plot.mean_trajectory(tables),
-                "The slopes assume that the mean is a straight line over the interval.",
-            ),
-        ],
-        "baseline_correlation": [
-            shown["baseline_correlation"],
-            page.picture(
-                plot.velocity_against_baseline(tables, density=density),
-                f"At density {density}. A downward tilt is regression to the mean.",
-            ),
-            page.picture(
-                plot.velocity_trajectories(tables, density=density),
-                "Two children whose own slopes are alike. Given its baseline, a child who began "
-                "low is usually expected to gain more, so the same change is slower growth.",
-            ),
-        ],
-        "agreement": [
-            "Pearson's r, Cohen's kappa, and the % of children whom only one metric calls slow.",
-            shown["agreement"],
-        ],
-        "association": [
-            f"The event is {tables.event}.",
-            shown["association"],
-            *_roc(tables, density),
-        ],
-        "models": ["Fitted by maximum likelihood. BIC counts children.", shown["models"]],
+        name: [_table(readable[title])] for name, title in TITLES.items() if title in readable
     }
+    settings = ", ".join(f"{k} = {v}" for k, v in asdict(first.selection.options).items())
+    leads = {
+        "agreement": "Pearson's r, Cohen's kappa, and the % of children whom only one metric calls "
+        "slow, with the p-values of the first two.",
+        "association": f"The event is {first.event}.",
+        "models": "Fitted by maximum likelihood. BIC counts children.",
+    }
+    for name, lead in leads.items():
+        items[name].insert(0, lead)
+    for label, own in each.items():
+        for name, figures in _figures(
+            own, own.at(density).density, f"{label}. " * bool(label)
+        ).items():
+            items[name] += figures
     metrics = [f"{METRICS[metric]} ({metric}): {text}." for metric, text in _MEANINGS.items()]
     introduction: list[page.Item] = [
         page.Bullets(metrics),
@@ -89,10 +81,24 @@ def _table(text: pd.DataFrame) -> page.Table:
     return page.table(text)._replace(numeric=numeric)
 
 
-def _roc(tables: VelocityTables, density: Density) -> list[page.Item]:
+def _figures(tables: VelocityTables, density: Density, lead: str) -> dict[str, list[page.Item]]:
+    """By the table that they follow. Each caption begins with `lead`."""
     rows = tables.association.loc[density]
-    items: list[page.Item] = [page.Alert(f"Note: {n}.") for n in rows["note"].unique() if n]
+    roc: list[page.Item] = [page.Alert(f"{lead}Note: {n}.") for n in rows["note"].unique() if n]
     if metrics := list(rows["c_statistic"].dropna().index):
         curves = plot.velocity_roc(tables, metrics, density=density)
-        items.append(page.picture(curves, f"ROC curves at density {density}."))
-    return items
+        roc.append(page.picture(curves, f"{lead}ROC curves at density {density}."))
+    mean = page.picture(
+        plot.mean_trajectory(tables),
+        f"{lead}The slopes assume that the mean is a straight line over the interval.",
+    )
+    tilt = page.picture(
+        plot.velocity_against_baseline(tables, density=density),
+        f"{lead}At density {density}. A downward tilt is regression to the mean.",
+    )
+    pair = page.picture(
+        plot.velocity_trajectories(tables, density=density),
+        f"{lead}Two children whose own slopes are alike. Given its baseline, a child who began "
+        "low is usually expected to gain more, so the same change is slower growth.",
+    )
+    return {"mean_slope": [mean], "baseline_p": [tilt, pair], "association": roc}

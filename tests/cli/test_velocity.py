@@ -37,7 +37,7 @@ def test_tables_children_and_report(run, cohort, tmp_path):
     assert written.index[0] == "'=child001"
     assert pd.read_csv("out.csv")["reason"].tolist() == expected.left_out["reason"].tolist()
     page = (tmp_path / "v.html").read_text(encoding="utf-8")
-    assert page.count("<img") == 4 and page.count("<table") == 6
+    assert page.count("<img") == 4 and page.count("<table") == 7
     assert "<b>z" not in page and "&lt;b&gt;z" in page and "=child0" not in page
 
 

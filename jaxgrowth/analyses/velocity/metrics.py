@@ -106,8 +106,8 @@ def velocity(
     the last two plus the mean slope, as `random_slope_who` and `crs_who`.
 
     `density` is "all", or how many visits to use of each child. The `options` are `min_visits=5`,
-    `z_limit=6`, and the sensitivity analyses `covariance="unstructured"`, `baseline_effect=True`,
-    `baseline_by=age` and `residual="ar1"`.
+    `z_limit=6`, `follow_up_from=age` (the earliest for a last visit), and the sensitivity analyses
+    `covariance="unstructured"`, `baseline_effect=True`, `baseline_by=age` and `residual="ar1"`.
 
     The frame's `attrs` hold `notes` and the `models`. A variance of zero also gives a warning.
     `fit_velocity` lists the children who were left out, and does not warn.

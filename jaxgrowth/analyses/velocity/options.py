@@ -20,6 +20,8 @@ class Options:
     """Visits further than this from zero are left out. None suits an outcome that is no z-score."""
     baseline_by: float | None = None
     """Children first seen in the interval after this age are left out."""
+    follow_up_from: float | None = None
+    """Children last seen in the interval before this age are left out."""
     covariance: str = "independent"
     """Or "unstructured", which as in the paper changes the unconditional model alone."""
     baseline_effect: bool = False
@@ -43,6 +45,9 @@ class Options:
             require_number("z_limit", self.z_limit, above=0)
         if self.baseline_by is not None:
             require_number("baseline_by", self.baseline_by)
+        latest = self.end if self.follow_up_from is None else self.follow_up_from
+        if require_number("follow_up_from", latest) > self.end:
+            raise JaxgrowthError(f"follow_up_from cannot be after the end, {self.end:g}.")
         require_count("min_visits", self.min_visits, 2)
 
 

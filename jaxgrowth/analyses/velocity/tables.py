@@ -4,26 +4,30 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxgrowth.analyses.velocity import association
+from jaxgrowth.analyses.velocity.agreement import agree, correlation_p
 from jaxgrowth.analyses.velocity.metrics import METRICS, Velocities, measure
 from jaxgrowth.analyses.velocity.options import Density, Options, read_density
 from jaxgrowth.analyses.velocity.visits import Selection, in_years, select, years_old
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError, require_choice, require_number
+from jaxgrowth.inference.results.summary import Part, formatted
 from jaxgrowth.progress import report
 
 DENSITIES = (2, 3, 4, 5, "all")
-SLOW_PERCENTILE = 10
 TITLES = {
     "description": "The cohort (Table 1)",
     "mean_slope": "Mean slope a year, by each method",
     "baseline_correlation": "Correlation of velocity with baseline (Table 2)",
+    "baseline_p": "P-values for Table 2",
     "agreement": "Agreement between metrics, and on growth under the 10th percentile (Table 3)",
+    "agreement_p": "P-values for Table 3",
     "association": "Odds ratio for one SD of slower growth, with its 95% interval (Table 4)",
     "models": "The mixed models",
 }
@@ -78,23 +82,47 @@ class VelocityTables:
         return self._by_density(lambda at: at.children[["baseline", *METRICS]].corr()["baseline"])
 
     @cached_property
+    def baseline_p(self) -> pd.DataFrame:
+        """The test of each of `baseline_correlation`, as in the footnote of Table 2."""
+
+        def row(at: Velocities) -> dict[str, float]:
+            own = at.children["baseline"].to_numpy()
+            return {
+                x: correlation_p(at.children[x].to_numpy(), own, self._clusters) for x in METRICS
+            }
+
+        return self._by_density(row)
+
+    @property
+    def _clusters(self) -> np.ndarray | None:
+        cohort = self.selection.cohort
+        return cohort.cluster_codes[self.selection.kept] if cohort.cluster else None
+
+    @property
     def agreement(self) -> pd.DataFrame:
         """`r`, Cohen's `kappa` and `discordance` in %, for each pair of metrics, the CRS first."""
+        return self._agreement[["r", "kappa", "discordance"]]
+
+    @property
+    def agreement_p(self) -> pd.DataFrame:
+        """`r_p` and `kappa_p`: the tests in the footnote of Table 3."""
+        return self._agreement[["r_p", "kappa_p"]]
+
+    @cached_property
+    def _agreement(self) -> pd.DataFrame:
         rows = {}
         for density, at in self.velocities.items():
             values = {metric: at.children[metric].to_numpy() for metric in reversed(METRICS)}
             for one, other in combinations(values, 2):
-                rows[density, one, other] = _agreement(values[one], values[other])
+                rows[density, one, other] = agree(values[one], values[other], self._clusters)
         return _stacked(rows, ["density", "metric", "against"])
 
     @cached_property
     def association(self) -> pd.DataFrame:
         """The event's odds ratio and C-statistic, or a `note` on why there is none."""
-        cohort = self.selection.cohort
-        clusters = cohort.cluster_codes[self.selection.kept] if cohort.cluster else None
         rows = {
             (density, metric): association.associate(
-                at.children[f"{metric}_z"].to_numpy(), self.events.to_numpy(), clusters
+                at.children[f"{metric}_z"].to_numpy(), self.events.to_numpy(), self._clusters
             )
             for density, at in self.velocities.items()
             for metric in METRICS
@@ -120,7 +148,7 @@ class VelocityTables:
             notes += [f"Density {density}: {caution}" for caution in at.cautions]
         notes.append(f"The event in Table 4 is {self.event}.")
         if cluster := self.selection.cohort.cluster:
-            notes.append(f"Table 4's intervals are robust by {cluster}.")
+            notes.append(f"P-values, and Table 4's intervals, are robust by {cluster}.")
         if unknown := self.events.isna().sum():
             notes.append(f"Children left out of Table 4 for having no outcome: {unknown:,}.")
         return notes + [f"Table 4: {note}." for note in self.association["note"].unique() if note]
@@ -147,15 +175,27 @@ class VelocityTables:
 
     def readable(self) -> dict[str, pd.DataFrame]:
         """The tables as text, by title."""
-        return {title: _as_text(getattr(self, name)) for name, title in TITLES.items()}
+        return texts_of(self)
+
+    def parts(self) -> dict[str, Part]:
+        """The tables as `write_tables` takes them."""
+        return parts_of(self)
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        return self.selection.cohort.sources
 
     def _by_density(self, row: Callable[[Velocities], Any]) -> pd.DataFrame:
         rows = [dict(row(at)) for at in self.velocities.values()]
         return pd.DataFrame(rows, pd.Index(list(self.velocities), name="density"), list(METRICS))
 
     def __repr__(self) -> str:
-        blocks = [f"{title}\n{table.to_string()}" for title, table in self.readable().items()]
-        return "\n\n".join([*blocks, "\n".join(self.notes)])
+        return in_text(self)
+
+
+def in_text(tables: Any) -> str:
+    blocks = [f"{title}\n{table.to_string()}" for title, table in tables.readable().items()]
+    return "\n\n".join([*blocks, "\n".join(tables.notes)])
 
 
 def velocity_tables(
@@ -203,16 +243,6 @@ def velocity_tables(
     return VelocityTables(selection, velocities, outcome, event)
 
 
-def _agreement(one: np.ndarray, other: np.ndarray) -> dict[str, float]:
-    if np.isnan(one + other).any():
-        return dict.fromkeys(["r", "kappa", "discordance"], np.nan)
-    slow = [values < np.percentile(values, SLOW_PERCENTILE) for values in (one, other)]
-    discordant, p, q = np.mean(slow[0] != slow[1]), slow[0].mean(), slow[1].mean()
-    by_chance = p * (1 - q) + q * (1 - p)
-    kappa = 1 - discordant / by_chance if by_chance else np.nan
-    return {"r": np.corrcoef(one, other)[0, 1], "kappa": kappa, "discordance": 100 * discordant}
-
-
 def _stacked(rows: dict[Any, Any], names: list[str]) -> pd.DataFrame:
     """Levels keep the order of the rows, so that pandas can look up mixed densities as sorted."""
     levels = [list(dict.fromkeys(key[k] for key in rows)) for k in range(len(names))]
@@ -222,11 +252,29 @@ def _stacked(rows: dict[Any, Any], names: list[str]) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), pd.MultiIndex(levels, codes, names=names))
 
 
-def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+def texts_of(tables: Any) -> dict[str, pd.DataFrame]:
+    """Table 3's tests stand beside it."""
+    shown = {name: _as_text(getattr(tables, name), name) for name in TITLES}
+    shown["agreement"] = pd.concat([shown["agreement"], shown.pop("agreement_p")], axis=1)
+    return {TITLES[name]: table for name, table in shown.items()}
+
+
+def parts_of(tables: Any) -> dict[str, Part]:
+    shown, numbers = tables.readable(), {name: getattr(tables, name) for name in TITLES}
+    numbers["agreement"] = pd.concat([numbers["agreement"], numbers.pop("agreement_p")], axis=1)
+    return {
+        name: Part(TITLES[name], shown[TITLES[name]].reset_index().astype(str), table.reset_index())
+        for name, table in numbers.items()
+    }
+
+
+def _as_text(table: pd.DataFrame, name: str) -> pd.DataFrame:
     decimals = dict.fromkeys(["n", "children", "events"], 0)
     decimals |= dict.fromkeys(["percent", "discordance", "loglik", "aic", "bic"], 1)
 
     def text(column: pd.Series) -> pd.Series:
+        if name.endswith("_p"):
+            return formatted(column.to_frame("p"))["p"]
         places = decimals.get(column.name, 2)
         return column.map(lambda value: "" if pd.isna(value) else f"{value:z,.{places}f}")
 

@@ -12,6 +12,7 @@ from jaxgrowth.errors import DataError
 
 SAME_AGE = 1e-9  # in years
 FEWEST_CHILDREN = 5
+EARLY_END = 0.25  # a last visit this share of the interval before its end is worth a note
 MOST_EXTREME = 0.25  # with more of its visits past the limit, an outcome is no z-score
 
 
@@ -101,6 +102,14 @@ class Selection:
         if len(self.extreme):
             limit = self.options.z_limit
             notes.append(f"Visits left out for being past ±{limit:g}: {len(self.extreme):,}.")
+        options, unit = self.options, self.cohort.age_unit
+        early = options.end - EARLY_END * (options.end - options.start)
+        count = np.sum(self.series.years[self.series.last] < early * in_years(self.cohort))
+        if count and options.follow_up_from is None:
+            notes.append(
+                f"Children last seen before {early:.4g} {unit}, whose change is over less than the "
+                f"interval: {count:,}. follow_up_from (--follow-up-from) leaves them out."
+            )
         return notes
 
 
@@ -123,6 +132,9 @@ def select(cohort: Cohort, options: Options) -> Selection:
     if options.baseline_by is not None:
         early = np.logical_or.reduceat(usable & (ages <= options.baseline_by + slack), cohort.first)
         failures[f"a baseline visit after {options.baseline_by:g} {cohort.age_unit}"] = ~early
+    if (least := options.follow_up_from) is not None:
+        late = np.logical_or.reduceat(usable & (ages >= least - slack), cohort.first)
+        failures[f"a last visit before {least:g} {cohort.age_unit}"] = ~late
     kept, reasons = np.ones(cohort.n_children, bool), {}
     for reason, failed in failures.items():
         if (kept & failed).any():
