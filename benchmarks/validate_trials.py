@@ -31,9 +31,11 @@ def closed_form(units: int, variance: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=2000)
-    count, failures = parser.parse_args().replicates, []
+    parser.add_argument("--seed", type=int, default=0)
+    given, failures = parser.parse_args(), []
+    count = given.replicates
     for name, (design, method, *units) in CASES.items():
-        options = {"method": method, "n_children": design.n_children, "replicates": count}
+        options = {"method": method, "n_children": design.n_children, **vars(given)}
         found = jg.power(MODEL, design, PARAMS, effect=EFFECT, **options).table["power"][0]
         expected = closed_form(*units)
         error = np.sqrt(expected * (1 - expected) / count)
@@ -46,7 +48,7 @@ def main() -> None:
     }
     null = replace(EFFECT, size=0)
     scenarios = {k: jg.Scenario(MODEL, x, PARAMS, effect=null) for k, x in designs.items()}
-    rates = jg.study(scenarios, METHODS, replicates=count).table["rejection"].droplevel("term")
+    rates = jg.study(scenarios, METHODS, **vars(given)).table["rejection"].droplevel("term")
     print(rates.unstack().to_string())
     failures += list(rates.index[~rates.between(0.03, 0.065)])
     raise SystemExit(f"Outside their limits: {failures}" if failures else 0)

@@ -1,7 +1,7 @@
-"""How many children does a trial need, to show that a supplement raises weight-for-length?
+"""How large a trial shows that a supplement raises length-for-age by 18 months?
 
-The children are simulated. Each reverts to a level of their own, which the supplement raises.
-For a real plan, use at least 1,000 replicates.
+A simulated pilot, followed from birth and with no arms, describes the children. The trial enrols
+them at 6 months, in 30 villages. For a real plan, use at least 1,000 replicates.
 """
 
 import argparse
@@ -9,46 +9,37 @@ import argparse
 import jaxgrowth as jg
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--replicates", type=int, default=40)
-parser.add_argument("--children", type=int, nargs="+", default=[100, 250, 600])
-parser.add_argument("--visits", type=int, nargs="+", default=[4, 13])
-parser.add_argument("--effects", type=float, nargs="+", default=[0.3], help="in z-scores")
+parser.add_argument("--replicates", type=int, default=200)
+parser.add_argument("--find", choices=["clusters", "n_children", "effect"], default="n_children")
+parser.add_argument("--children", type=int, nargs="+", help="by default they are searched")
+parser.add_argument("--method", default="ancova", help="or, for one, growth")
 parser.add_argument("--checkpoint", help="a file from which a stopped run resumes")
 parser.add_argument("--plot", help="a file for the power curves")
 options = parser.parse_args()
 
-EFFECT = "beta:arm[T.supplement]"
-# The arms are randomised, so they do not differ at the start.
-model = jg.OU(covariates={"beta": "arm", "start": "1"})
-params = {
-    "alpha": 6.0,  # a half-life of six weeks
-    "beta": -0.8,
-    "log_sigma": 0.6,
-    "sd(beta)": 0.8,
-    "start": -0.5,
-    "sd(start)": 1.0,
-    "cor(start,beta)": 0.6,
-    "measurement_sd": 0.3,
-}
+pilot = jg.fit(jg.GrowthSDE(), jg.datasets.length_for_age())
 design = jg.Design(
-    n_children=200,
-    ages=range(6, 19),
+    n_children=600,
+    ages=range(6, 19, 3),
     age_unit="months",
     groups={"arm": ["control", "supplement"]},
     jitter=0.2,
     missed=0.05,
     dropout=0.1,
-    dropout_ratio=1.3,  # thinner children leave sooner
+    dropout_ratio=1.3,  # shorter children leave sooner
+    clusters=30,
+    icc=0.05,
+    cluster_cv=0.4,
+    cluster_trend=0.1,
 )
 
 result = jg.power(
-    model,
+    pilot,
     design,
-    params,
-    term=EFFECT,
+    effect=jg.Effect(0.3, at=18, start=6),
+    find=options.find,
     n_children=options.children,
-    visits=options.visits,
-    effects=options.effects,
+    method=options.method,
     replicates=options.replicates,
     checkpoint=options.checkpoint,
 )
