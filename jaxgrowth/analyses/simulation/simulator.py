@@ -229,8 +229,8 @@ class Simulator:
     def _variance(self) -> float:
         """Of a visit about its expected value, within a cluster, on average over the visits.
 
-        It is half the mean squared difference between twins on one schedule. They are always the
-        same 20,000 or so, whatever the design's size, and give it within about 1%.
+        It is half the mean squared difference between twins on one schedule. There are 20,000 or so
+        pairs, whatever the design's size, which give it within about 1%.
         """
         design, rng = self.design, np.random.default_rng(0)
         size = min(_PROBE_CHILDREN, _PROBE_VISITS * design.n_children // design.planned_visits)

@@ -55,7 +55,7 @@ def test_each_further_arm_has_a_term_and_strata_are_adjusted_for():
 def test_a_model_is_given_the_arms_and_estimates_the_difference(method, ages):
     """The mean falls with age, which the LMM does not allow for and must not take for an effect."""
     truth = {"alpha": 2, "beta": -3, "log_sigma": -0.5, "sd(beta)": 0.5}
-    design = replace(DESIGN, n_children=3000, ages=ages, start=(0, 0.5))
+    design = replace(DESIGN, n_children=3000, ages=ages, start=(0, 0.5), groups={"sex": ["f", "m"]})
     scenario = jg.Scenario(jg.OU(), design, truth, effect=EFFECT)
     (row,) = jg.study(scenario, method, replicates=1).replicates.itertuples()
     assert (row.term, row.truth) == ("effect", 0.4)

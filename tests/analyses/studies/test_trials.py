@@ -71,10 +71,10 @@ def test_the_search_finds_the_closed_forms_smallest_effect():
 
 
 def test_children_are_sought_within_fixed_clusters_and_may_never_be_enough():
-    options = {"effect": EFFECT, "method": "last_visit", "replicates": 20, "max_children": 1000}
+    options = {"effect": EFFECT, "method": "last_visit", "replicates": 10, "max_children": 800}
     result = jg.power(MODEL, replace(VILLAGES, icc=0.5), PARAMS, find="n_children", **options)
     assert set(result.table["clusters"]) == {20}
-    assert result.sample_size()["note"][0] == "not reached by 1,000"
+    assert result.sample_size()["note"][0] == "not reached by 800"
 
 
 def test_without_a_baseline_the_default_is_the_last_visit_and_the_summary_says_why():

@@ -52,7 +52,8 @@ class EffectMethod(Method):
 
     def task(self, draw: Draw) -> tuple[Any, Cohort]:
         model, cohort, estimand = self.analysis, draw.cohort, self.estimand
-        if not isinstance(model, Model) or estimand.column in super().columns():
+        read = super().columns()
+        if not isinstance(model, Model) or estimand.column in read:
             return model, cohort
         try:
             arms = estimand.arms(cohort)
@@ -64,7 +65,7 @@ class EffectMethod(Method):
         scale = DAYS_PER_UNIT[cohort.age_unit] / model.time_scale
         shapes = _ramps(estimand, scale) if model.has_linear_mean else _pushes(estimand, scale)
         by_visit = [f"I({name} * {shape})" for name in added for shape in shapes]
-        by_child = [f"`{name}`" for name in estimand.strata if name not in super().columns()]
+        by_child = [f"`{name}`" for name in estimand.strata if name not in read]
         by_child += [] if estimand.has_baseline else list(added)
         cohort = replace(cohort, visits=cohort.visits.assign(**added))
         return model.with_terms(cohort, by_visit, by_child), cohort
