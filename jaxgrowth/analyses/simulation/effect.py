@@ -92,6 +92,11 @@ class Effect:
                 f"So the arms already differ by {early:.0%} of it at the first visit. If treatment "
                 f"begins at enrolment, give the effect a start of {youngest:g}."
             )
+        elif youngest + design.enrolment > self.start and design.enrolment:
+            lines.append(
+                "Children who enrol after it starts have no baseline, and ANCOVA leaves them out. "
+                f"If all are measured first, give it a start of {youngest + design.enrolment:g}."
+            )
         if late < 0.9:
             lines.append(f"The visits end at {oldest:g} {unit}, when only {late:.0%} has built.")
         return lines

@@ -82,6 +82,7 @@ def test_without_a_baseline_the_default_is_the_last_visit_and_the_summary_says_w
     text = str(jg.power(MODEL, CHILDREN, PARAMS, effect=effect, n_children=20, replicates=2))
     for words in ("already differ by 25%", "when only 75% has built", "the last visit alone"):
         assert words in " ".join(text.split())
+    assert "a start of 9" in EFFECT.in_words(replace(CHILDREN, enrolment=3))[1]
 
 
 @pytest.mark.parametrize(
