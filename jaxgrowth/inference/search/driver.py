@@ -115,6 +115,16 @@ def _common_rows(
     return bind(model, cohort)
 
 
+def _p_value(found: Fit, labels: list[str]) -> float:
+    """A term that there are too few clusters to test is kept."""
+    try:
+        return wald_test(found, labels).p if labels else 1.0
+    except JaxgrowthError:
+        if not found.n_clusters:
+            raise
+        return 0.0
+
+
 def _try(
     families: Mapping[str, Family], cohort: Cohort, device: str, request: tuple[Candidate, str]
 ) -> tuple[Trial, Fit | None]:
@@ -126,7 +136,7 @@ def _try(
             found = fit_with_normal_errors(model, cohort, device)
         terms = family.terms(candidate) if found.converged else []
         tested = {term: family.coefficients(found, term) for term in terms}
-        p = {term: wald_test(found, labels).p if labels else 1.0 for term, labels in tested.items()}
+        p = {term: _p_value(found, labels) for term, labels in tested.items()}
     except (JaxgrowthError, LinAlgError) as error:
         return Trial(step, model, str(error), {}, {}), None
     failure = found.failure and f"{found.failure}."
