@@ -1,12 +1,14 @@
 """`jaxgrowth fit`."""
 
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxgrowth import progress
+from jaxgrowth.cli.arguments import numbers
 from jaxgrowth.cli.model_options import DeviceOption, ModelChoice, takes_model
 from jaxgrowth.cli.output import JsonFlag, TableOutput, show, show_json, tell
 from jaxgrowth.cli.reading import Source, reads_file
@@ -41,6 +43,9 @@ def fit(
     chains: Annotated[int, _option("For --bayes.", "Method")] = 4,
     seed: Annotated[int, _option("For --bayes.", "Method")] = 0,
     device: DeviceOption = "auto",
+    ages: Annotated[
+        list[str] | None, _option("The results' ages, in the age unit, as in 365,730.", "Output")
+    ] = None,
     save: Annotated[Path | None, _option("Write the fit as JSON.", "Output")] = None,
     allow_rare_levels: Annotated[
         bool, _option("Let --save write a level of only one or two children.", "Output")
@@ -70,7 +75,7 @@ def fit(
     if (search or bayes) and (reml or integration != "quadrature"):
         raise JaxgrowthError("--search and --bayes use the exact likelihood, without --reml.")
 
-    cohort = source.cohort()
+    cohort, asked = source.cohort(), numbers(ages)
     if save and not allow_rare_levels:
         _check_saving(model, cohort, search)
     record: dict[str, Any] = {}
@@ -86,11 +91,12 @@ def fit(
             fits = _rivals(result, compare)
             models = [" ".join(each.spec.in_words()) for each in fits.values()]
             comparison = record["comparison"] = jg.compare(fits).assign(description=models)
-    posterior = None
+    result, posterior = _at_ages(result, asked), None
     if bayes:
         posterior = jg.sample(
             result.model, cohort, draws=draws, chains=chains, seed=seed, device=device
         )
+        posterior = _at_ages(posterior, asked)
         record["posterior"] = posterior_summary(posterior)
 
     with progress.spinner():
@@ -122,6 +128,14 @@ def fit(
         results.write(posterior or result)
     if not (result.converged and (posterior or result).converged):
         raise typer.Exit(NOT_CONVERGED)
+
+
+def _at_ages(estimate: Any, ages: Any) -> Any:
+    """With its results at `ages`, which are refused if it says nothing of them."""
+    if not ages or estimate.failure:
+        return estimate
+    estimate.results(ages)
+    return replace(estimate, result_ages=tuple(ages))
 
 
 def _check_saving(model: ModelChoice, cohort: "Cohort", search: bool) -> None:

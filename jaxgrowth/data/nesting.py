@@ -40,7 +40,7 @@ def _is_constant(codes: np.ndarray, child: np.ndarray, fellow: np.ndarray) -> bo
 def constant_within(cohort: Cohort) -> dict[str, list[str]]:
     """By grouping column, the others that are constant within its levels, and within none coarser.
 
-    The cohort's own clusters, and any groups within them, are already allowed for.
+    Groups within the cohort's own clusters, or within others that are listed, are left out.
     """
     traits = _traits(cohort)
     counts = {name: len(np.unique(codes[codes >= 0])) for name, codes in traits.items()}
@@ -55,7 +55,8 @@ def constant_within(cohort: Cohort) -> dict[str, list[str]]:
         coarser = [name for name in waiting if counts[name] <= counts[group] / 2]
         constant = [name for name in coarser if _is_constant(traits[name], *pairs)]
         waiting = [name for name in waiting if name not in constant]
-        if constant and not np.equal(*cohort.cluster_codes[np.array(pairs)]).all():
+        allowed = [cohort.cluster_codes, *(traits[name] for name in found)]
+        if constant and not any(np.array_equal(*codes[np.array(pairs)]) for codes in allowed):
             found[group] = constant
     return found
 

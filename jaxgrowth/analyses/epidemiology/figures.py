@@ -11,7 +11,7 @@ from jaxgrowth.analyses.epidemiology.crossings import Found, Spells, find_episod
 from jaxgrowth.analyses.epidemiology.rates import Curve, Figure
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.inference.estimands.groups import Groups
-from jaxgrowth.inference.estimands.observed import units_of
+from jaxgrowth.inference.estimands.observed import level_for, units_of
 
 RECOVERY_BY = (30, 60, 90)
 COLUMNS = ("age_from", "age_to", "measure", *Figure._fields)
@@ -61,7 +61,7 @@ class _Group(NamedTuple):
         found, level = self.found, self.rules.level
         children = self.spells.child[~self.spells.after_recovery]
         counts, units = self._count(found.child)[children], self.units[children]
-        yield "episodes per child", rates.rate(counts, np.ones(len(counts)), units, level)
+        yield "episodes per child", rates.rate(counts, np.ones(len(counts)), units, self._wider)
         at_entry = self._count(found.child[found.at_entry])[children]
         yield "low at first visit", rates.share(at_entry, units, level)
         yield "ever low", rates.share(counts > 0, units, level)
@@ -79,10 +79,16 @@ class _Group(NamedTuple):
         curve = Curve(ends, self._count(self.found.child)[child] > 0, self.units[child])
         followed = self.cohort.ages[self.cohort.last[child]].max() > low
         last = min(high, ends.max()) if followed else high
-        yield "cumulative incidence", curve.by(last, self.rules.level)
+        yield "cumulative incidence", curve.by(last, self._wider)
         yield from self._within(
             low, np.nextafter(high, np.inf) if high == self.rules.edges[-1] else high
         )
+
+    @property
+    def _wider(self) -> float:
+        """The level for rates and curves. A share allows for few clusters by itself."""
+        children = self.spells.child[~self.spells.after_recovery]
+        return level_for(self.cohort, children, self.rules.level)
 
     def _count(self, children: np.ndarray) -> np.ndarray:
         return np.bincount(children, minlength=self.cohort.n_children)
@@ -96,8 +102,11 @@ class _Group(NamedTuple):
             spells.onset & (low <= spells.end) & (spells.end < high),
             spells.after_recovery,
         )
-        yield "incidence", rates.rate(onsets, years, units, level)
-        yield "relapse incidence", rates.rate(onsets[again], years[again], units[again], level)
+        yield "incidence", rates.rate(onsets, years, units, self._wider)
+        yield (
+            "relapse incidence",
+            rates.rate(onsets[again], years[again], units[again], self._wider),
+        )
 
         # A recovery in the last `recovery_days` of follow-up could not have been confirmed, so that
         # stretch says nothing. Nor is the length known of an episode that was under way at entry.
@@ -105,9 +114,9 @@ class _Group(NamedTuple):
         length = (found.end - found.onset) * days - self.rules.recovery_days * ~found.recovered
         timed = inside & ~found.at_entry & (length > 0)
         curve = Curve(length[timed], found.recovered[timed], self.units[found.child[timed]])
-        yield "median duration", curve.median(level)
+        yield "median duration", curve.median(self._wider)
         for time in RECOVERY_BY:
-            yield f"recovered within {time} days", curve.by(time, level)
+            yield f"recovered within {time} days", curve.by(time, self._wider)
 
         if self.other is not None:
             rows, threshold = self.visits, self.rules.threshold

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.inference.estimands.groups import Groups
@@ -96,7 +97,20 @@ def clustered_mean(values: np.ndarray, units: np.ndarray) -> tuple[float, float]
     if len(shares := np.bincount(codes) / len(values)) < 2:
         return np.nan, np.nan
     influence = (values - values.mean()) / len(values) / np.sqrt(1 - shares[codes])
-    return unit_variance(influence, codes), max(1 / np.sum(shares**2 / (1 - shares)), 1)
+    return unit_variance(influence, codes), _freedom(shares)
+
+
+def level_for(cohort: Cohort, children: np.ndarray, level: float) -> float:
+    """The level at which normal limits from `unit_variance` are as wide as few clusters need."""
+    shares = np.bincount(units_of(cohort)[children]) / max(len(children), 1)
+    if cohort.cluster is None or np.count_nonzero(shares) < 2:
+        return level
+    reach = t_quantile(level, _freedom(shares)) / np.sqrt(1 - shares @ shares)
+    return min(float(2 * ndtr(reach) - 1), 1 - 1e-15)
+
+
+def _freedom(shares: np.ndarray) -> float:
+    return max(1 / np.sum(shares**2 / (1 - shares)), 1)
 
 
 def wilson(

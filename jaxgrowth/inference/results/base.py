@@ -76,6 +76,8 @@ class Estimate(Shown, ABC):
     device: str = "auto"
     stored: Mapping[str, Any] | None = None
     """For a loaded result, what would otherwise be worked out from the data."""
+    result_ages: tuple[float, ...] | None = None
+    """The default ages of `results`, and so of the summary, in place of a few round months."""
 
     @property
     def model(self) -> Model:
@@ -207,6 +209,7 @@ class Estimate(Shown, ABC):
         self.require_converged()
         if ages is None and (level, threshold) == (0.95, -2):
             return self._usual_results
+        ages = self.result_ages if ages is None else ages
         return headline(self.basis(HEADLINE_DRAWS), ages, level, threshold)
 
     @cached_property
@@ -214,7 +217,7 @@ class Estimate(Shown, ABC):
         if self.bound is None:
             return Headline.from_record(self.stored and self.stored.get("results"))
         try:
-            return headline(self.basis(HEADLINE_DRAWS), None, 0.95, -2)
+            return headline(self.basis(HEADLINE_DRAWS), self.result_ages, 0.95, -2)
         except JaxgrowthError:  # the estimates are still worth showing; the cause may name a child
             return Headline((), ("Means by age could not be had: population_mean says why.",))
 

@@ -317,7 +317,9 @@ class Fit(Estimate):
             errors = Linearised(
                 self.from_entry, *self.uncertainty(sandwich=sandwich), *self._entry_error
             )
-            results = headline(self.basis(1)._replace(variation=errors), None, level, -2)
+            results = headline(
+                self.basis(1)._replace(variation=errors), self.result_ages, level, -2
+            )
         doubt = "The model describes these data poorly: see the last remarks." * bool(self.misfit)
         return self._summary(f"({method}): {status}", figures, table, remarks, results, doubt)
 

@@ -1,14 +1,18 @@
 """Everything that starts from a clustered cohort or fit takes the clusters into account."""
 
+import json
+
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import ndtr
+from scipy.special import ndtr, stdtrit
+from typer.testing import CliRunner
 
 import jaxgrowth as jg
 from jaxgrowth.analyses.prediction import cross_validation
 from jaxgrowth.analyses.velocity.association import associate
+from jaxgrowth.cli import app
 from tests import cluster_cases as cases
 from tests.oracles import as_cohort
 
@@ -102,3 +106,32 @@ def test_check_points_out_a_column_that_goes_by_village():
     assert "cluster='village' (--cluster village)" in str(found)
     assert jg.check_cohort(cases.cohort()).constant_within == {}
     assert jg.check_cohort(as_cohort(cases.frame().drop(columns="arm"))).constant_within == {}
+
+
+def test_a_true_value_is_smoothed_with_the_neighbours():
+    fit, history = cases.lmm_fit(), cases.frame().query("id < 30").assign(x=lambda x: x["x"] * 0)
+    found = jg.smooth(fit, as_cohort(history, cluster="village"), [200])
+    mean, sd = dense_forecast(fit, history, history.drop_duplicates("id").assign(agedays=200))
+    np.testing.assert_allclose(found["mean"], mean, atol=1e-8)
+    np.testing.assert_allclose(np.hypot(found["sd"], fit.params["residual_sd"]), sd, 1e-6)
+
+
+def test_episodes_in_few_villages_have_wider_intervals():
+    tables = [
+        jg.episodes(as_cohort(cases.frame(), cluster=x), threshold=0) for x in (None, "village")
+    ]
+    plain, robust = (x.figures.query("measure == 'episodes per child'").iloc[0] for x in tables)
+    assert robust["estimate"] == plain["estimate"]
+    assert (robust["upper"] - robust["lower"]) / robust["se"] > 2 * stdtrit(9, 0.975)
+
+
+def test_one_command_gives_the_arms_difference_at_an_age(tmp_path):
+    cases.frame().to_csv(path := tmp_path / "trial.csv", index=False)
+    options = "--id id --age agedays --age-unit days --outcome zwfl --cluster village --ages 200"
+    result = CliRunner().invoke(
+        app, ["fit", str(path), *options.split(), "--fixed", "t + arm + x", "--json"]
+    )
+    record, expected = json.loads(result.stdout), cases.lmm_fit().table().loc["arm"]
+    assert (record["n_clusters"], record["icc"]) == (10, pytest.approx(cases.lmm_fit().icc))
+    row = record["results"]["differences"][0]
+    assert [row[name] for name in ("age", "lower")] == pytest.approx([200, expected["lower"]])
