@@ -61,8 +61,8 @@ def differences(
     return [Request(marginal, p, list(moved), effort, x.used, partial(finish, x)) for p, x in pairs]
 
 
-def children_information(at: Evaluation, slots: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """`[slot, slot, child]`, over some linear `slots`, each with a plausible change `scale`."""
+def children_information(at: Evaluation, slots: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
+    """`[slot, slot, child]`, over some linear `slots`."""
     marginal = at.marginal
     if len(slots) == 0:
         return np.zeros((0, 0, marginal.n_children))
@@ -70,8 +70,6 @@ def children_information(at: Evaluation, slots: np.ndarray, scale: np.ndarray) -
     def reduce(slot: Any, column: Any, covariates: Any, live: Any, *changes: Any) -> Any:
         return -in_slots(live, changes[0][:, slots], *(score[slots] for score in changes[1:]))
 
-    stiffness = np.ones(marginal.layout.n_slots)
-    stiffness[slots] = (300 * scale) ** -2
     (found,) = integrate([differences(marginal, at, stiffness, reduce, slots)])
     return unpack([part.packed for part in marginal.parts], found, marginal.n_children)
 

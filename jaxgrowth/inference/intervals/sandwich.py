@@ -12,8 +12,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from jaxgrowth.engine.blocks import spans, unpack
+from jaxgrowth.engine.likelihood.clusters.hessian import clustered_hessian
 from jaxgrowth.engine.likelihood.clusters.marginal import ClusterEvaluation
-from jaxgrowth.engine.likelihood.hessian import children_information, in_elements
+from jaxgrowth.engine.likelihood.hessian import children_information, hessians, in_elements
+from jaxgrowth.engine.likelihood.marginal import Evaluation
 from jaxgrowth.inference.maximum_likelihood.identifiability import spare_clusters
 from jaxgrowth.inference.optimise.anchors import Anchors
 from jaxgrowth.inference.optimise.batches import apply, inverse
@@ -73,8 +75,9 @@ class _Units:
     def __init__(self, problem: Problem, vector: np.ndarray, integration: str) -> None:
         bound, parameters, marginal = problem.bound, problem.parameters, problem.marginal
         (slot, column), linear = parameters.slot_map, parameters.linear
-        effort = ladder_for(bound, integration)[:3][-1]._replace(rounds=30)
+        effort = ladder_for(bound, integration)[1]._replace(rounds=30)
         at, count = marginal.evaluate(vector, effort, None), marginal.n_children
+        self.at = at
         self.codes, self.covariates = bound.cohort.cluster_codes, bound.covariates
         self.members = csr_array((np.ones(count), self.codes, np.arange(count + 1)))
         scores = unpack([p.packed for p in marginal.parts], [x.score for x in at.integrals], count)
@@ -86,11 +89,11 @@ class _Units:
         self.shared = np.zeros((len(self.slot), len(self.scores.T)))
         """Its outer products are the information that each cluster's own level uses up."""
         if not isinstance(at, ClusterEvaluation):
-            self.own = children_information(at, slots, problem.guess.scale[slots])
+            self.own = children_information(at, slots, problem.stiffness)
             return
         self.scores[at.marginal.element] = at.levels.by_sd
         (given,) = at.given(at.levels.posterior.nodes(1))
-        self.own = children_information(given, slots, problem.guess.scale[slots])
+        self.own = children_information(given, slots, problem.stiffness)
         with_level = self.own[level := np.searchsorted(slots, at.marginal.slot)]
         precision = 1 + at.sd**2 * np.maximum(with_level[level] @ self.members, 0)
         self.shared = (with_level[self.slot] * self.covariates[self.column]) @ self.members
@@ -137,6 +140,24 @@ def _root_of_rest(covariance: np.ndarray, rest: np.ndarray) -> np.ndarray:
     return covariance[:, rest] / size @ axes[:, kept] / np.sqrt(values[kept])
 
 
+def _standardiser(problem: Problem, at: Evaluation, of_rest: np.ndarray) -> np.ndarray:
+    """`[element, axis]`: what gives the scores a variance of one along each axis, by the model.
+
+    That is `of_rest` itself, unless the likelihood has a flat, bending valley. The fit took its
+    Hessian a small step away, where the valley ran in another direction, so it is taken again.
+    """
+    parameters, se = problem.parameters, np.linalg.norm(of_rest, axis=1)
+    near_zero = (np.abs(at.vector) < 3 * se)[parameters.roots]
+    if not (near_zero.any() or (se > problem.chart.scale / 2)[~parameters.linear].any()):
+        return of_rest
+    if isinstance(at, ClusterEvaluation):
+        hessian = clustered_hessian(at, problem.stiffness)
+    else:
+        (hessian,) = hessians([at.marginal], [at], [problem.stiffness])
+    values, axes = np.linalg.eigh(-of_rest.T @ hessian @ of_rest)
+    return of_rest @ (axes / np.sqrt(np.maximum(values, 1))) @ axes.T
+
+
 def sandwich_of(
     problem: Problem, vector: np.ndarray, covariance: np.ndarray, integration: str, reml: bool
 ) -> Sandwich:
@@ -151,7 +172,8 @@ def sandwich_of(
     unseen = Anchors.of(problem).precision[np.ix_(linear, linear)]
     of_mean = inverse(units.information() + unseen)
     of_rest = _root_of_rest(covariance, ~linear)
-    scores = np.vstack([units.scores[linear], of_rest.T @ units.scores])
+    standard = _standardiser(problem, units.at, of_rest)
+    scores = np.vstack([units.scores[linear], standard.T @ units.scores])
     leverages = units.leverages(of_mean, scores[:size])
     for part in leverages:
         is_alone, pairs = part.values > ALONE, (part.elements[:, :, None], part.elements[:, None])

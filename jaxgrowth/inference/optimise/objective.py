@@ -138,15 +138,12 @@ class Objective(Surface):
 
     def curvature(self, points: Points) -> np.ndarray:
         """Minus the Hessian. Under REML it leaves the restriction out, but for the clusters' SD."""
-        parameters, problems = self.parameters, [self.problems[k] for k in points.problem]
-        scale = np.array([problem.guess.scale[parameters.owner] for problem in problems])
-        slot_scale = np.ones((len(problems), problems[0].marginal.layout.n_slots))
-        slot_scale[:, parameters.slot_map.slot] = scale * np.where(parameters.linear, 300, 1)
+        problems = [self.problems[k] for k in points.problem]
         marginals, at = [p.marginal for p in problems], [d.evaluation for d in points.detail]
         if self.clustered:
-            found = np.array(list(map(self._with_clusters, problems, points.detail, slot_scale)))
+            found = np.array(list(map(self._with_clusters, problems, points.detail)))
         else:
-            found = hessians(marginals, at, slot_scale**-2)
+            found = hessians(marginals, at, [problem.stiffness for problem in problems])
         curvature = self._in_chart(points, -found)
         chart, bend = self.own(points)[0], np.zeros_like(curvature)
         slope, change = map(np.array, list(zip(*points.detail))[2:4])
@@ -156,10 +153,10 @@ class Objective(Surface):
             bend[:, k] = bend[:, :, k] = apply((moved - change).mT, slope) / step
         return curvature - bend
 
-    def _with_clusters(self, problem: Problem, detail: Any, slot_scale: np.ndarray) -> np.ndarray:
+    def _with_clusters(self, problem: Problem, detail: Any) -> np.ndarray:
         """The Hessian. Clusters may be so few that REML's part matters for their SD."""
         at, (k,) = detail.evaluation, self.parameters.cluster
-        hessian = clustered_hessian(at, slot_scale**-2)
+        hessian = clustered_hessian(at, problem.stiffness)
         if self.reml:
             step = 1e-5 * problem.chart.scale[k] * (np.arange(len(hessian)) == k)
             ends = (at, problem.marginal.evaluate(at.vector + step, at.effort, at))

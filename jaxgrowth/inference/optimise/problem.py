@@ -80,6 +80,14 @@ class Problem:
         return self.bound.spec.parameters
 
     @cached_property
+    def stiffness(self) -> np.ndarray:
+        """By slot, the least information that the steps of a Hessian take it to have."""
+        parameters, scale = self.parameters, np.ones(self.marginal.layout.n_slots)
+        own = self.guess.scale[parameters.owner] * np.where(parameters.linear, 300, 1)
+        scale[parameters.slot_map.slot] = own
+        return scale**-2
+
+    @cached_property
     def origin(self) -> np.ndarray:
         """The default start, as a vector."""
         structure, guess = self.bound.spec.structure, self.guess

@@ -60,6 +60,17 @@ def test_the_sandwich_holds_for_a_rare_level(count):
     assert fit.degrees_of_freedom(sandwich=True)["rare"] == pytest.approx(welch, rel=0.1)
 
 
+def test_a_real_trial_gives_its_published_effect(shared):
+    columns = {"id": ["dataid", "childid"], "age": "aged", "age_unit": "days", "outcome": "laz"}
+    cohort = jg.read_cohort(shared("data/washb.csv"), **columns, cluster="clusterid")
+    fit = jg.fit(jg.GrowthSDE(covariates={"mean": "tr", "level": "C(block)"}), cohort)
+    row = jg.contrast(fit, "tr", [679]).set_index("level").loc["Nutrition"]
+    assert list(row[["estimate", "lower", "upper"]]) == pytest.approx([0.25, 0.15, 0.36], abs=0.02)
+    # Two visits a child leave these in a flat valley, which must not blow their errors up.
+    weak = ["deviation_sd", "sd(start)", "measurement_sd", "age_offset"]
+    assert (fit.sandwich_se / fit.se)[weak].between(0.999, 1.3).all()
+
+
 def test_more_contrasts_than_the_clusters_can_show_are_refused():
     frame = cases.in_villages(simulate_ou(0, 60, 4), 4)
     fit = jg.fit(cases.LMM, as_cohort(frame, cluster="village"))
