@@ -121,10 +121,8 @@ def test_episodes_in_few_villages_have_wider_intervals():
 def test_one_command_gives_the_arms_difference_at_an_age(tmp_path):
     cases.frame().to_csv(path := tmp_path / "trial.csv", index=False)
     options = "--id id --age agedays --age-unit days --outcome zwfl --cluster village --ages 200"
-    result = CliRunner().invoke(
-        app,
-        ["fit", str(path), *options.split(), "--fixed", "t + arm + x", "--random", "1", "--json"],
-    )
+    model = ["--fixed", "t + arm + x", "--random", "1", "--json"]
+    result = CliRunner().invoke(app, ["fit", str(path), *options.split(), *model])
     record, expected = json.loads(result.stdout), cases.lmm_fit().table().loc["arm"]
     assert (record["n_clusters"], record["icc"]) == (10, pytest.approx(cases.lmm_fit().icc))
     row = record["results"]["differences"][0]
