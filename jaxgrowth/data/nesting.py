@@ -44,7 +44,8 @@ def constant_within(cohort: Cohort) -> dict[str, list[str]]:
     """
     traits = _traits(cohort)
     counts = {name: len(np.unique(codes[codes >= 0])) for name, codes in traits.items()}
-    waiting, found = [name for name in traits if counts[name] > 1], {}
+    waiting = [name for name in traits if counts[name] > 1]
+    found: dict[str, list[str]] = {}
     for group in sorted(traits, key=counts.__getitem__):
         if not FEWEST_GROUPS <= counts[group] < cohort.n_children:
             continue
