@@ -79,7 +79,7 @@ def child_chart(
     mean, reach = grid.filled(mean), normal_quantile(level) * np.sqrt(grid.filled(variance))
     end = min(last + AHEAD_DAYS / DAYS_PER_UNIT[history.age_unit], support.high)
     if ages is None and end > last:
-        ages = np.linspace(last, end, AHEAD_POINTS + 1)[1:]
+        ages = np.linspace(last + (end - last) / 100, end, AHEAD_POINTS)
     later = None
     if ages is not None and np.max(ages) > last + 1e-9:
         later = forecast(fit, history, ages, level=level, **options).dropna()

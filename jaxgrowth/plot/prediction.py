@@ -44,12 +44,12 @@ def _mark_extrapolation(ax: Axes, support: Support, ages: pd.Series) -> None:
         ax.axvspan(*gap, fill=False, hatch="//", ec=style.VERMILION, lw=0, alpha=0.3, label=label)
 
 
-def _observed(ax: Axes, ages: np.ndarray, values: pd.Series, counts: pd.Series) -> None:
-    """Points that rest on few visits are hollow. One on a single visit would say nothing."""
+def _observed(ax: Axes, ages: np.ndarray, values: pd.Series, counts: pd.Series, least: int) -> None:
+    """Points that rest on few visits are hollow. On under `least` they would say nothing."""
     dots: dict[str, Any] = {"marker": "o", "ls": "", "color": style.BLACK, "ms": 3.5}
     few = counts < FEW_VISITS
     ax.plot(ages, values.where(~few), label="Observed", **dots)
-    if (shown := few & (counts > 1)).any():
+    if (shown := few & (counts >= least)).any():
         ax.plot(ages, values.where(shown), mfc="none", label=f"Under {FEW_VISITS} seen", **dots)
 
 
@@ -92,7 +92,7 @@ def population_mean(
     support = named[0][1].support
     ages = all_round_ages(cohort, support)
     for k, (ax, observed) in enumerate(zip(panels, observed_means(cohort, groups, ages, support))):
-        _observed(ax, ages, observed["observed"], observed["n"])
+        _observed(ax, ages, observed["observed"], observed["n"], 2)
         _mark_extrapolation(ax, support, table["age"])
         style.title(ax, groups.name(k))
         style.label_axes(ax, spec.age_unit, spec.outcome, "Mean")
@@ -115,7 +115,7 @@ def prevalence(
     """
     cohort, support = fit.data.cohort, fit.support
     shared: dict[str, Any] = {"threshold": threshold, "by": by, "level": level}
-    given: dict[str, Any] = {"ages": np.linspace(support.low, support.high, 32)} | options
+    given: dict[str, Any] = {"ages": np.linspace(support.low, support.high, 64)} | options
     table, ages = prevalence_table(fit, **shared, **given), all_round_ages(cohort, support)
     seen, groups = prevalence_table(cohort, ages, **shared), group_children(cohort, by)
     panels = style.panels(len(groups.keys), axes)
@@ -125,7 +125,7 @@ def prevalence(
         ax.plot(
             own["age"], own["estimate"], label=style.plain(fit.model.describe()), **style.line(0)
         )
-        _observed(ax, ages, observed["estimate"], observed["children"])
+        _observed(ax, ages, observed["estimate"], observed["children"], 5)
         _mark_extrapolation(ax, support, table["age"])
         style.title(ax, groups.name(k))
         style.label_age(ax, cohort.age_unit)

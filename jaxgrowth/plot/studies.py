@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from jaxgrowth.analyses.studies.performance import MEASURES
+from jaxgrowth.data.standards.words import outcome_in_words
 from jaxgrowth.errors import JaxgrowthError, require_choice
 from jaxgrowth.plot import style
 
@@ -110,7 +111,11 @@ def predictive_bands(check: "PredictiveCheck", *, axes: Sequence[Axes] | None = 
     groups = check.table.groupby("group", sort=False, dropna=False, observed=True)
     panels = style.panels(3 * len(groups), axes, size=(4.0, 3.2), share=False)
     below = f"below {check.threshold:g}"
-    labels = [style.plain(check.outcome), f"Prevalence {below}", f"Falls {below}, a child-year"]
+    labels = [
+        style.plain(outcome_in_words(check.outcome)),
+        f"Prevalence {below}",
+        f"Falls {below}, a child-year",
+    ]
     for row, (group, table) in enumerate(groups):
         three = panels[3 * row : 3 * row + 3]
         for statistic, rows in table.groupby("statistic", sort=False):

@@ -12,7 +12,7 @@ from jaxgrowth import plot
 from jaxgrowth.analyses.prediction.streams import CAVEAT
 from jaxgrowth.data.checks import check_cohort
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.data.standards.words import outcome_in_words
+from jaxgrowth.data.standards.words import months, outcome_in_words
 from jaxgrowth.files import PathLike, check_output
 from jaxgrowth.inference.comparison.table import compare
 from jaxgrowth.inference.estimands.groups import By, few_groups, group_children
@@ -145,9 +145,12 @@ def _diagnostics(fit: Fit) -> Section:
         "Each visit as forecast from the child's earlier ones. Of a good model's 90% intervals, "
         "about 90% hold at every age, and about one visit in a thousand is far out."
     )
+    bands, unit = fit.calibration.copy(), fit.spec.age_unit
+    ends = zip(bands.pop("age_from"), bands.pop("age_to"))
+    bands.insert(0, "months", [f"{months(a, unit)} to {months(b, unit)}" for a, b in ends])
     items: list[Item] = [
         picture(plot.residuals(fit), caption),
-        table(fit.calibration, checked, index=False),
+        table(bands, checked, index=False),
     ]
     return Section("Diagnostics", [*items, *(_errors(fit) if fit.spec.layout.memory else [])])
 

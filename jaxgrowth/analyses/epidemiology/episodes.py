@@ -117,7 +117,7 @@ def episodes(
         f"over it. Brackets hold {100 * level:g}% intervals.",
         "Episodes under way at a first visit count toward neither incidence nor duration.",
         f"Visits are typically {gap:.0f} days apart. Shorter episodes can be missed, and durations "
-        "are no finer than that. One mistaken measurement makes an episode too.",
+        "and ages at onset are no finer than that. One mistaken measurement makes an episode too.",
     ]
     if fit is not None:
         when = "their own visits" if ages is None else f"{len(ages):,} visits each"

@@ -73,13 +73,7 @@ class _Group(NamedTuple):
             yield "ever low in each", rates.share(both[known], units[known], level)
 
     def band(self, low: float, high: float) -> Named:
-        # A child's first spell ends at its first episode, or else at its last visit.
-        first = ~self.spells.after_recovery
-        child, ends = self.spells.child[first], self.spells.end[first]
-        curve = Curve(ends, self._count(self.found.child)[child] > 0, self.units[child])
-        followed = self.cohort.ages[self.cohort.last[child]].max() > low
-        last = min(high, ends.max()) if followed else high
-        yield "cumulative incidence", curve.by(last, self._wider)
+        yield "cumulative incidence", self._cumulative(low, high)
         yield from self._within(
             low, np.nextafter(high, np.inf) if high == self.rules.edges[-1] else high
         )
@@ -89,6 +83,22 @@ class _Group(NamedTuple):
         """The level for rates and curves. A share allows for few clusters by itself."""
         children = self.spells.child[~self.spells.after_recovery]
         return level_for(self.cohort, children, self.rules.level)
+
+    def _cumulative(self, low: float, high: float) -> Figure:
+        """The share ever low by the age `high`, among children first seen by then.
+
+        Those low at their first visit count from the start, or late entrants would fall among the
+        few who are still followed and weigh too much.
+        """
+        # A child's first spell ends at its first episode, or else at its last visit.
+        spells, cohort = self.spells, self.cohort
+        first = ~spells.after_recovery & (spells.begin <= high)
+        child = spells.child[first]
+        has_episode = self._count(self.found.child)[child] > 0
+        ends = np.where(has_episode & ~spells.onset[first], 0, spells.end[first])
+        followed = (cohort.ages[cohort.last[child]] > low).any()
+        curve = Curve(ends, has_episode, self.units[child])
+        return curve.by(min(high, ends.max()) if followed else high, self._wider)
 
     def _count(self, children: np.ndarray) -> np.ndarray:
         return np.bincount(children, minlength=self.cohort.n_children)

@@ -65,7 +65,9 @@ class Curve:
         weight = (np.arange(len(self.times)) < passed) / np.maximum(self.at_risk - self.failed, 1)
         expected = np.cumsum(weight * self.failed / self.at_risk)
         influence = self.events * weight[self.rank] - expected[self.rank]
-        variance = unit_variance((1 - estimate) * influence, self.units)
+        influence *= 1 - estimate
+        # A few units can agree by chance, so their rows never count as more than independent ones.
+        variance = max(unit_variance(influence, self.units), influence @ influence)
         known = self.events | (self.times[self.rank] >= round(time, 6))
         limits = wilson(estimate, variance, len(np.unique(self.units[known])), level)
         return Figure(estimate, np.sqrt(variance), *limits, count, len(self.rank))
@@ -78,6 +80,8 @@ class Curve:
         lower, upper = (self._time_of(0.5 + x - there.estimate) for x in (there.lower, there.upper))
         if there.estimate == 1:  # the curve has no more to say
             upper = self._time_of(1.5 - there.lower)
+        if wilson(1, 0, len(np.unique(self.units)), level)[0] < 0.5:  # too few to rule any time out
+            lower, upper = 0.0, np.inf
         se = (upper - lower) / (2 * normal_quantile(level))
         return Figure(middle, se, lower, upper, self.failed.sum(), len(self.rank))
 

@@ -25,7 +25,7 @@ _LAYOUTS = {
         {"of": "children", "events": "episodes"},
     ),
     "incidence": _Layout(
-        "Onsets for each child-year at risk, and the share of children low so far",
+        "Onsets for each child-year at risk, and the share of children seen low so far",
         {
             "incidence": "incidence",
             "relapse incidence": "of relapse",

@@ -14,10 +14,10 @@ from jaxgrowth.data.standards import words
 from jaxgrowth.engine.blocks import evenly
 from jaxgrowth.errors import JaxgrowthError, listing, require_number
 from jaxgrowth.inference.estimands import tables
-from jaxgrowth.inference.estimands.groups import few_groups
 from jaxgrowth.inference.estimands.numbers import checked_numbers
 from jaxgrowth.inference.estimands.profiles import Basis
 from jaxgrowth.inference.estimands.tables import Query
+from jaxgrowth.inference.estimands.visits import trait_columns
 from jaxgrowth.inference.results.summary import Part, Shown, Summary, formatted, with_limits
 from jaxgrowth.inference.results.support import Support
 
@@ -70,7 +70,8 @@ def headline(basis: Basis, ages: Any, level: float, threshold: float) -> Headlin
     grid = usual_ages(basis.support) if ages is None else checked_numbers(ages, "ages")
     pooled = Query(basis, basis.groups(None, (), {}), {}, require_number("level", level, 0, 1))
     pooled.require_answers(grid)
-    by = [x for x in few_groups(spec, basis.data, MOST_LEVELS) if x not in _TAKEN][:1]
+    traits = [x for x in _covariates(basis) if x in trait_columns(spec) and x not in _TAKEN]
+    by = [x for x in traits if 0 < len(tables.levels_of(basis, x)) <= MOST_LEVELS][:1]
     means = _means(pooled._replace(groups=basis.groups(by, (), {})), grid, threshold)
     parts, (differences, skipped) = {"means": means}, _differences(pooled, grid)
     if differences:
@@ -92,6 +93,13 @@ def usual_ages(support: Support) -> np.ndarray:
     ages = np.r_[monthly[:1][monthly[:1] < ages[0] - reach], ages]
     ages = np.r_[ages, monthly[-1:][monthly[-1:] > ages[-1] + 2 * reach]]
     return np.append(evenly(ages[:-1], MOST_AGES - 1), ages[-1])
+
+
+def _covariates(basis: Basis) -> list[str]:
+    """In the order that the model names them, since the first is likely the one of interest."""
+    encodings = basis.spec.encodings.values()
+    named = (name for encoding in encodings for reads in encoding.reads for name in reads)
+    return [name for name in dict.fromkeys(named) if name in basis.columns]
 
 
 def _months(query: Query, ages: Any) -> list[str]:
@@ -116,13 +124,14 @@ def _means(query: Query, ages: np.ndarray, threshold: float) -> Part:
         shown["prevalence"] = with_limits(below, percent=True)
         table["prevalence"] = below["estimate"]
         table = table.join(below[["lower", "upper"]].add_prefix("prevalence_"))
-    return Part(title, shown, table)
+    unadjusted = bool(keys) and len(query.basis.columns) > 1
+    return Part(title, shown, table, "Each group keeps its own other covariates." * unadjusted)
 
 
 def _differences(query: Query, ages: np.ndarray) -> tuple[Part | None, list[str]]:
     """Also the covariates that are left out."""
     found, skipped = [], []
-    for column in query.basis.columns:
+    for column in _covariates(query.basis):
         try:
             if (count := len(tables.levels_of(query.basis, column))) > MOST_LEVELS:
                 raise JaxgrowthError("too many levels")
@@ -179,6 +188,8 @@ def _recovery(query: Query, ages: np.ndarray, threshold: float) -> Part:
     shown[f"chance of {threshold:g} or more"] = chance.tolist()
     title = f"Recovery of children measured low at {_months(query, ages[k : k + 1])[0]} months"
     note = "This includes their regression to the mean."
+    if (np.diff(table["expected"].to_numpy().reshape(2, -1), axis=0) < 0).any():
+        note += " The lower value is more often an error, and so foretells less."
     if tables.implied_prevalence(query, ages[k : k + 1], threshold)["estimate"][0] < RARE:
         note += " Hardly any of these children are so low, so it rests on the model's tails."
     return Part(title, pd.DataFrame(shown), table, note)

@@ -56,6 +56,14 @@ def test_cases_worked_by_hand():
     assert "Episodes of wasting in 5 children" in str(found)
 
 
+def test_late_entrants_neither_dilute_nor_swell_the_share_ever_low():
+    early = [([0, 100], [k < 2, k < 3]) for k in range(10)]
+    late = [([500], [k < 4]) for k in range(10)]
+    found = jg.episodes(cohort_of(early + late), bands=[0, 100, 500])
+    shares = [figure(found, "cumulative incidence", age)["estimate"] for age in (0, 100)]
+    assert shares == pytest.approx([3 / 10, 7 / 20])
+
+
 def plain_loop(ages, low, recovery):
     """The episodes, and the days at risk."""
     found, onset, at_risk, since = [], ages[0] if low[0] else None, 0, ages[0]
@@ -105,6 +113,7 @@ def test_the_curve_is_kaplan_and_meiers_and_copies_add_nothing():
         median = curve.median(0.95)
         assert median.estimate == exact.quantiles[np.argmax(exact.probabilities <= 0.5)]
         assert median.lower < median.estimate < median.upper
+    assert Curve(times[:2], np.ones(2, bool), np.arange(2)).median(0.95)[2:4] == (0, np.inf)
     assert np.isnan(Curve(times, events & (times < 30), np.arange(200)).by(50, 0.95).estimate)
 
 
