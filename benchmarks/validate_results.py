@@ -3,7 +3,7 @@
 Cohorts are drawn in plain NumPy from GrowthSDE's dense covariance, with outliers, missed visits and
 an arm whose effect grows with age. The truths are closed forms, or for episodes one huge cohort.
 
-usage: python -m benchmarks.validate_results [--replicates 1000] [--children 200]
+usage: python -m benchmarks.validate_results [--replicates 1000] [--children 200] [--true-mean]
 """
 
 import argparse
@@ -23,7 +23,7 @@ EFFECT = 0.4 * MONTHS / 24
 MEAN, MEASURED = growth_exact.moments(MONTHS / 12, P, 0)
 TRUE = growth_exact.moments(MONTHS / 12, P | {"measurement_sd": 0.0}, 0)[1]
 KINDS = [(1 - P["outlier_share"], 0.0), (P["outlier_share"], P["outlier_sd"] ** 2)]
-MODEL = jg.GrowthSDE(covariates={"mean": "arm"})
+TRUE_MEAN = " + ".join(["t", *(f"I(log(t + 0.08) ** {k})" for k in (1, 2, 3))])
 EPISODES = ["incidence", "relapse incidence", "ever low", "recovered within 90 days"]
 SMOOTH_EVERY, IMPLIED_EVERY = 10, 20
 
@@ -81,9 +81,9 @@ def holds(table: pd.DataFrame, truth: object, prefix: str = "") -> np.ndarray:
     return ((table[f"{prefix}lower"] <= truth) & (truth <= table[f"{prefix}upper"])).to_numpy()
 
 
-def one(count: int, seed: int) -> Checks:
+def one(model: jg.GrowthSDE, count: int, seed: int) -> Checks:
     cohort, true, seen = simulate(count, seed)
-    fit, ages = jg.fit(MODEL, cohort), [3, 12, 24]
+    fit, ages = jg.fit(model, cohort), [3, 12, 24]
     found = holds(jg.contrast(fit, "arm", ages), EFFECT[ages])
     yield from zip((f"Contrast at {age} months" for age in ages), found)
     change = jg.contrast(fit, "arm", 24, since=3)
@@ -118,11 +118,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=1000)
     parser.add_argument("--children", type=int, default=200)
+    parser.add_argument("--true-mean", action="store_true", help="in place of the default spline")
     options = parser.parse_args()
+    model = jg.GrowthSDE(TRUE_MEAN if options.true_mean else None, covariates={"mean": "arm"})
     rows = [
         (k, np.mean(x))
         for seed in range(options.replicates)
-        for k, x in one(options.children, seed)
+        for k, x in one(model, options.children, seed)
     ]
     table = pd.DataFrame(rows).groupby(0, sort=False)[1].agg(["size", "mean", "sem"])
     print("| Interval | Cohorts | Coverage (MC error) |\n|---|--:|--:|")

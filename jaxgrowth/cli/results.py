@@ -45,6 +45,7 @@ def contrast(
     ages: Ages = None,
     since: Annotated[float | None, typer.Option(help="Compare the change from this age.")] = None,
     reference: Annotated[str | None, typer.Option(help="The level to compare with.")] = None,
+    more: Annotated[float, typer.Option(help="For a quantity, the units to compare.")] = 1,
     by: ByOption = None,
     at: At = None,
     level: Level = 0.95,
@@ -61,7 +62,7 @@ def contrast(
     )
     asked = numbers(ages) or fit.support.round_ages()
     options = _options(by, at, level, extrapolate)
-    table = jg.contrast(fit, column, asked, since=since, reference=reference, **options)
+    table = jg.contrast(fit, column, asked, since=since, reference=reference, more=more, **options)
     if (base := table.attrs["reference"]) is not None:
         tell(f"Each level of {column} less {base}.")
     target.emit(table, json)

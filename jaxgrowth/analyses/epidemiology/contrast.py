@@ -23,6 +23,7 @@ def contrast(
     *,
     since: float | None = None,
     reference: Any = None,
+    more: float = 1,
     by: By = None,
     at: Setting | None = None,
     level: float = 0.95,
@@ -33,9 +34,9 @@ def contrast(
     """The difference that a covariate makes to the mean at each of `ages`, in the outcome's units.
 
     Every fitted child is given each level of `column` in turn, and keeps its other covariates. A
-    row is one `level` less the `reference`, which defaults to the model's. For a quantity it is one
-    unit more than the child has, and the level is "+1". With `since`, an age, the row is the
-    difference in change from that age. Ages are in the cohort's unit.
+    row is one `level` less the `reference`, which defaults to the model's. For a quantity it is
+    `more` units more than the child has, and the level is "+1" or the like. With `since`, an age,
+    the row is the difference in change from that age. Ages are in the cohort's unit.
 
     `by` names columns within whose groups to compare, and `at` gives every child one value of other
     covariates. `lower` and `upper` have the probability `level`, and `p` is for no difference: by
@@ -49,4 +50,4 @@ def contrast(
     query.require_answers(grid := checked_numbers(ages, "ages"))
     if since is not None:
         query.require_answers(np.array([require_number("since", since)]))
-    return tables.differences(query, column, grid, since, reference)
+    return tables.differences(query, column, grid, since, reference, require_number("more", more))

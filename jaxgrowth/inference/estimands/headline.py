@@ -138,7 +138,7 @@ def _differences(query: Query, ages: np.ndarray) -> tuple[Part | None, list[str]
             found.append(
                 _of_covariate(query, column, np.unique(ages[[0, -1]]) if count > 4 else ages)
             )
-        except JaxgrowthError:  # as where one unit more is beyond a spline's bounds
+        except JaxgrowthError:  # as where more of a quantity is beyond a spline's bounds
             skipped.append(column)
     if not (found := [table for table in found if len(table)]):
         return None, skipped
@@ -155,10 +155,11 @@ def _differences(query: Query, ages: np.ndarray) -> tuple[Part | None, list[str]
 
 def _of_covariate(query: Query, column: str, ages: np.ndarray) -> pd.DataFrame:
     """A constant effect has one row for all ages, and no effect has none."""
-    table = tables.differences(query, column, ages).assign(since=np.nan)
+    more = 1.0 if tables.levels_of(query.basis, column) else _step(query.basis.data.column(column))
+    table = tables.differences(query, column, ages, more=more).assign(since=np.nan)
     reference, table["months"] = table.attrs.pop("reference"), _months(query, table["age"])
     if len(ages) > 1:
-        change = tables.differences(query, column, ages[-1:], ages[0])
+        change = tables.differences(query, column, ages[-1:], ages[0], more=more)
         if (change["se"] < 1e-6 * table["se"].max()).all():
             table = table.groupby("level", sort=False).head(1).assign(months="all", age=np.nan)
         else:
@@ -166,11 +167,17 @@ def _of_covariate(query: Query, column: str, ages: np.ndarray) -> pd.DataFrame:
             table = pd.concat([table, change], ignore_index=True)
             table = table.iloc[np.argsort(pd.factorize(table["level"])[0], kind="stable")]
     names = [
-        f"{column}: one more" if reference is None else f"{column}: {x} less {reference}"
+        f"{column}: " + (f"{more:g} more" if reference is None else f"{x} less {reference}")
         for x in table["level"]
     ]
     table = table.assign(comparison=names)[table["se"] > 1e-9 * table["estimate"].abs()]
     return table[["comparison", "months", "since", "age", "estimate", "se", "lower", "upper", "p"]]
+
+
+def _step(quantity: pd.Series) -> float:
+    """One unit, or a power of ten where one unit is too much or too little to be of interest."""
+    sd = float(quantity.astype(float).std())
+    return 10.0 ** np.floor(np.log10(sd)) if 0 < sd < 0.3 or sd > 30 else 1.0
 
 
 def _recovery(query: Query, ages: np.ndarray, threshold: float) -> Part:

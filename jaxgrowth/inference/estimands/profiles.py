@@ -5,7 +5,7 @@ of them the same value of some columns, as a comparison of groups needs.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from enum import Enum
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,10 +31,11 @@ Measure = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From `[slot, variant, child]` and `[age, feature, child]` to `[variant, case, child]`."""
 
 
-class Change(Enum):
-    """In a setting, in place of a value."""
+@dataclass(frozen=True)
+class More:
+    """In a setting, in place of a value: so much more than each child has."""
 
-    ONE_MORE = 1
+    amount: float = 1.0
 
 
 class Basis(NamedTuple):
@@ -231,12 +232,12 @@ class Profiles:
                 own = cohort.per_child(name)[0].take(who.repeat(len(self.ages)))
             else:
                 own = cohort.column(name).take(visits.latest_visits(cohort, who, self.held).ravel())
-            parts.append(own.astype(float) + 1 if name in setting else own)
+            parts.append(own.astype(float) + setting[name].amount if name in setting else own)
         return pd.concat(parts).array
 
 
 def _fixes(setting: Setting, name: str) -> bool:
-    return setting.get(name, Change.ONE_MORE) is not Change.ONE_MORE
+    return not isinstance(setting.get(name, More()), More)
 
 
 def _constant(cohort: Cohort | None, name: str, value: Any, size: int) -> pd.Series:

@@ -8,9 +8,7 @@ import pandas as pd
 
 from jaxgrowth.errors import DataError, JaxgrowthError, unknown
 from jaxgrowth.inference.estimands.groups import Groups, is_factor
-from jaxgrowth.inference.estimands.profiles import Basis, Change, Profiles, Setting
-
-ONE_MORE = "+1"
+from jaxgrowth.inference.estimands.profiles import Basis, More, Profiles, Setting
 
 
 class Query(NamedTuple):
@@ -57,7 +55,11 @@ def levels_of(basis: Basis, column: str, reference: Any = None) -> list[Any]:
         if reference is not None:
             raise DataError(f"{column} is a quantity, so it has no reference level.")
         return []
-    levels = pd.Index(basis.data.column(column).dropna().unique()).sort_values().tolist()
+    present = pd.Categorical(basis.data.column(column).unique()).remove_unused_categories()
+    levels = [
+        int(x) if isinstance(x, float) and x.is_integer() else x
+        for x in present.categories.tolist()
+    ]
     if reference is None:
         # The model's own reference is the one level that has no coefficient.
         encodings = basis.spec.encodings.values()
@@ -70,18 +72,23 @@ def levels_of(basis: Basis, column: str, reference: Any = None) -> list[Any]:
 
 
 def differences(
-    query: Query, column: str, ages: np.ndarray, since: float | None = None, reference: Any = None
+    query: Query,
+    column: str,
+    ages: np.ndarray,
+    since: float | None = None,
+    reference: Any = None,
+    more: float = 1,
 ) -> pd.DataFrame:
     """The `attrs` name the `reference`."""
     basis, groups, at, level, _ = query
     levels = levels_of(basis, column, reference)
-    settings = [{**at, column: x} for x in levels] or [{**at}, {**at, column: Change.ONE_MORE}]
+    settings = [{**at, column: x} for x in levels] or [{**at}, {**at, column: More(more)}]
     used, blank = query.answerable(asked := np.append(ages, [] if since is None else since))
     found = Profiles(basis, groups, used, settings).means(used) + blank
     versions, lacking = (found[:, 1:] - found[:, :1]).swapaxes(1, 2), basis.support.lacks(asked)
     if since is not None:
         versions, lacking = versions[..., :-1] - versions[..., -1:], lacking[:-1] | lacking[-1]
-    names = np.array(levels[1:] or [ONE_MORE], object)[:, None]
+    names = np.array(levels[1:] or [f"{more:+g}"], object)[:, None]
     figures = basis.variation.interval(versions, level)._asdict()
     table = query.table({"level": names, "age": ages, **figures, "extrapolated": lacking})
     table.attrs["reference"] = levels[0] if levels else None

@@ -54,6 +54,8 @@ def test_a_change_and_one_unit_more(adjusted):
     expected = [combination(adjusted, {"size": 1, "group:size": k}) for k in (0, 1)]
     np.testing.assert_allclose(more[["estimate", "se"]], expected, rtol=1e-5)
     assert more["level"].tolist() == ["+1"] * 2
+    tenth = jg.contrast(adjusted, "size", 100, by="group", more=0.1)
+    np.testing.assert_allclose(10 * tenth["estimate"], more["estimate"])
 
 
 def test_an_sdes_difference_is_that_of_its_means_and_has_the_error_of_its_draws():

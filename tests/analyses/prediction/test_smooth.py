@@ -9,7 +9,7 @@ from scipy.special import softmax
 import jaxgrowth as jg
 from jaxgrowth.analyses.prediction.history import BEYOND
 from tests.analyses.prediction.test_forecast import NOISY, NOISY_OU, dense_sde
-from tests.growth_cases import dense, reference_fit, unlabelled
+from tests.growth_cases import CUBIC, TRUTH, dense, labelled, reference_fit, unlabelled
 from tests.oracles import as_cohort, covariance_of, over_outliers
 from tests.prediction_cases import Known, child, lmm_fit, with_arms
 
@@ -62,6 +62,33 @@ def test_an_lmm_is_its_dense_gaussian():
     np.testing.assert_allclose(found["sd"] ** 2, np.diag(left), atol=1e-8)
     np.testing.assert_allclose(found["upper"] - found["mean"], 1.644854 * found["sd"], rtol=1e-6)
     assert (jg.smooth(fit, history, ages, plug_in=False)["sd"][[0, 3]] > found["sd"][[0, 3]]).all()
+
+
+def test_growth_with_normal_errors_is_its_dense_gaussian():
+    p = {name: value for name, value in TRUTH.items() if "outlier" not in name}
+    known = Known.of(
+        jg.GrowthSDE(CUBIC, measurement_error=True), reference_fit().data.cohort, labelled(p)
+    )
+    mean, covariance, errors = dense(DAYS + AGES, p)
+    mean, left = conditioned(mean, covariance, errors[: len(DAYS)], np.array(VALUES))
+    found = jg.smooth(known, child(DAYS, VALUES), AGES)
+    np.testing.assert_allclose(found[["mean", "sd"]].T, [mean, np.diag(left) ** 0.5], 0, 1e-8)
+
+
+def test_a_child_learns_from_its_cluster(trial):
+    design = replace(trial[1], clusters=10)
+    fit = jg.fit(trial[0], jg.simulate(trial[0], design, trial[2] | {"sd(cluster)": 0.7}, seed=3))
+    cohort, p = fit.data.cohort, fit.params
+    true = p["sd(cluster)"] ** 2 * np.equal.outer(*[cohort.cluster_codes] * 2)
+    true += p["sd(Intercept)"] ** 2 * np.eye(60)
+    level = (
+        p["Intercept"] + p["arm[T.treated]"] * (cohort.per_child("arm")[0] == "treated").to_numpy()
+    )
+    whole = np.tile(level, 2), np.tile(true, (2, 2)), p["residual_sd"] ** 2 / 5
+    mean, left = conditioned(*whole, cohort.values.reshape(-1, 5).mean(1))
+    found = jg.smooth(fit, ages=4)
+    assert p["sd(cluster)"] > 0.2
+    np.testing.assert_allclose(found[["mean", "sd"]].T, [mean, np.diag(left) ** 0.5], 0, 1e-7)
 
 
 def test_independent_residuals_are_no_part_of_the_true_value(trial_fit):
