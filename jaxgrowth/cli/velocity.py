@@ -96,7 +96,12 @@ def velocity(
     }
     cohorts: Any = cohort
     if beside:
-        cohorts = {str(source.file): cohort, str(beside): replace(source, file=beside).cohort()}
+        names = [
+            x.stem if beside.stem != source.file.stem else str(x) for x in (source.file, beside)
+        ]
+        if names[0] == names[1]:
+            raise JaxgrowthError("--beside names FILE itself. Give another cohort.")
+        cohorts = dict(zip(names, [cohort, replace(source, file=beside).cohort()]))
     found: VelocityTables | VelocityComparison
     with progress.spinner():
         if by or beside:

@@ -71,3 +71,12 @@ def test_report_without_events_says_why(run, tmp_path):
 def test_refusals(run, arguments, message):
     result = run(arguments)
     assert result.exit_code == 1 and message in result.stderr and not result.stdout
+
+
+def test_a_second_file_stands_beside_the_first(run, tmp_path):
+    pd.read_csv("visits.csv").head(800).to_csv("other.csv", index=False)
+    result = run("--beside other.csv --follow-up-from 340 -o v.csv --tables t.md")
+    assert result.exit_code == 0, result.output
+    assert pd.read_csv("v.csv")["cohort"].unique().tolist() == ["visits", "other"]
+    assert "other: Children left out with a last visit before 340 days" in result.stdout
+    assert "| item | visits | other |" in (tmp_path / "t.md").read_text(encoding="utf-8")

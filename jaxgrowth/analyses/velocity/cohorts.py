@@ -36,7 +36,8 @@ class VelocityComparison:
 
     @property
     def notes(self) -> list[str]:
-        return [f"{name}: {note}" for name, own in self.cohorts.items() for note in own.notes]
+        each = (f"{name}: {note}" for name, own in self.cohorts.items() for note in own.notes)
+        return ["Table 1 gives the mean ± SD, and then the median with the range.", *each]
 
     @property
     def sources(self) -> tuple[Path, ...]:
