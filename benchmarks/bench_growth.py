@@ -45,7 +45,9 @@ def run() -> list[dict]:
     with tempfile.TemporaryDirectory() as folder:
         rows, results = [beside_tmb(460, 50, folder), beside_tmb(4600, 80, folder)], []
         for n_children in (100_000, 1_000_000):
-            process([sys.executable, "-c", WRITE, file := Path(folder, "large.parquet"), n_children])
+            process(
+                [sys.executable, "-c", WRITE, file := Path(folder, "large.parquet"), n_children]
+            )
             results.append(process([sys.executable, "-c", FIT, file]))
     small, large = results
     memory = f"peak {large.megabytes:,.0f} MB (limit 6,000)"

@@ -1,6 +1,6 @@
-"""Coverage of the command line's default SDE, on cohorts that are simulated here in plain NumPy.
+"""Coverage of the polynomial SDE's defaults, on cohorts that are simulated here in plain NumPy.
 
-usage: python -m benchmarks.validate_defaults [--replicates 200] [--workers 2] [--children 30 460]
+usage: python -m benchmarks.validate_defaults [--replicates 200] [--workers 2] [--gross 0.01]
 
 A child's z is a faltering mean, an arm's effect, a level, an OU process and measurement error.
 """
@@ -27,6 +27,8 @@ class Plan(NamedTuple):
     visits: str
     error: float
     children: int
+    gross: float = 0.0
+    """The share of visits that are 2 to 5 z out."""
 
 
 def simulate(plan: Plan, seed: int) -> pd.DataFrame:
@@ -44,6 +46,9 @@ def simulate(plan: Plan, seed: int) -> pd.DataFrame:
     years, arm = days / 365.25, np.arange(pool)[:, None] % 2
     mean = -0.3 - 0.7 * years + 0.15 * years**2 + EFFECT * arm
     z = mean + rng.normal(0, LEVEL_SD, (pool, 1)) + rng.normal(deviation, plan.error)
+    if plan.gross:
+        errors = rng.uniform(2, 5, z.shape) * rng.choice([-1, 1], z.shape)
+        z += errors * (rng.random(z.shape) < plan.gross)
     chosen = np.flatnonzero((z[:, 0] < -2) | (plan.entry != "selected"))[: plan.children]
     ids = chosen.repeat(len(planned))
     columns = {"id": ids, "agedays": days[chosen].ravel(), "zwfl": z[chosen].ravel()}
@@ -72,9 +77,10 @@ def main() -> None:
     parser.add_argument("--replicates", type=int, default=200)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--children", type=int, nargs="+", default=[30, 120, 460])
+    parser.add_argument("--gross", type=float, default=0.0)
     options = parser.parse_args()
     rows = list(product(["birth", "staggered", "selected"], GAPS, [0, 0.25]))
-    plans = [Plan(*row, n) for row in rows for n in options.children]
+    plans = [Plan(*row, n, options.gross) for row in rows for n in options.children]
     found = np.array(in_processes(partial(measure, options.replicates), plans, options.workers))
     print("| Entry | Visits | Error SD |", *(f"{n} children |" for n in options.children))
     print("|---|---|--:|" + "--:|" * len(options.children))

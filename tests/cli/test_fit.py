@@ -62,8 +62,17 @@ def test_saving_a_level_of_one_child_is_refused_before_fitting(visits, method, m
 
 def test_with_no_model_options_it_says_what_it_fitted(visits):
     text = run(f"fit visits.csv {COLUMNS}").stdout
-    assert text.startswith("Cubic SDE for zwfl") and ": converged" in text
-    assert "Random effects on a2" in text and "Half-life" in text
+    assert text.startswith("GrowthSDE for zwfl") and ": converged" in text
+    assert "Random effects on level" in text and "recording error" in text
+
+
+def test_check_lists_a_recording_error_with_the_value_expected(visits):
+    frame = pd.read_csv("visits.csv")
+    frame.loc[10, "zwfl"] += 4 * (-1) ** int(frame.loc[10, "zwfl"] > 0)
+    frame.to_csv("spoilt.csv", index=False)
+    found = json.loads(run(f"check spoilt.csv {COLUMNS} --json").stdout)["findings"]
+    (error,) = [x for x in found if x["check"] == "error" and x["row"] == 12]
+    assert "is expected" in error["detail"] and error["age"] == frame.loc[10, "agedays"]
 
 
 @pytest.mark.parametrize(
@@ -75,6 +84,11 @@ def test_with_no_model_options_it_says_what_it_fitted(visits):
                 2, covariates={"a1": "site + sex", "a4": "site"}, random=["a1", "a2", "a3"]
             ),
         ),
+        (
+            {"covariates": ["sex", "sd(start)=w"]},
+            jg.GrowthSDE(covariates={"mean": "sex", "sd(start)": "w"}),
+        ),
+        ({"random": ["a1,a2"]}, jg.PolynomialSDE(3, random=["a1", "a2"])),
         ({"model": "OU", "covariates": ["bs(w, df=4)"]}, jg.OU(covariates={"beta": "bs(w, df=4)"})),
         ({"model": "ou", "random": ["none"]}, jg.OU(random=[])),
         ({"model": "lmm", "degree": 2}, jg.LMM("1 + t + I(t**2)", "1 + t")),

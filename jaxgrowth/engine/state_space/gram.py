@@ -87,6 +87,9 @@ def run_filter(given: Pass, block: Block) -> tuple[Gram, tuple[Array, State]]:
     empty = (zeros(width, width), zeros(width, len(fixed) or 1), zero + 1, zero, states)
     rows = jnp.int32(layout.first_row), block.longest + 1
     gram, cross, product, rescaled, states = lax.fori_loop(*rows, turn, empty)
+    if is_markov:
+        last = jnp.take_along_axis(block.values, block.length.astype(int)[None], 0)[0]
+        states = [system.filled(system.at_value(last))]
     products = {k: cross[:, j] for j, k in enumerate(fixed)}
     products |= {k: gram[:, j] for j, k in enumerate(layout.random_linear, 1)}
     by_mean = jnp.stack([products[k] for k in sorted(products)] or [zeros(width)])

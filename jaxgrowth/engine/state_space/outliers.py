@@ -2,7 +2,7 @@
 
 The exact likelihood sums over every set of outliers. This keeps one normal distribution for each
 *hypothesis* about the last `layout.memory` visits, and merges those that differ only in an older
-visit by their moments. Each further visit of memory cuts the error about fiftyfold.
+visit by their moments. With a memory of 2 the log-likelihood is within about 0.05 of the sum.
 
 Hypotheses travel as one array `[entry, hypothesis, child]`, whose entries are the weight, the
 state's mean and the lower half of its covariance. In the odd ones the last visit is an outlier.
@@ -124,7 +124,7 @@ def _forward(system: System, start: Array, block: Block) -> tuple[Array, tuple]:
     return loglik, (system, path, block)
 
 
-def _backward(saved: tuple, by_loglik: Array) -> tuple[System, Array, None]:
+def _backward(saved: tuple, by_loglik: Array) -> tuple:
     """JAX cannot reverse a loop of unknown length, so each turn is taken again from the `path`."""
     system, path, block = saved
 

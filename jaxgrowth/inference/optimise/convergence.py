@@ -18,7 +18,7 @@ MAX_HESSIANS = 12
 ROUGH_GAIN = 0.5
 STEADY_GAIN = 0.01
 FINAL_GAIN = 4e-4
-MEMORY_SLACK = 25  # the least factor by which a longer memory cuts the error
+MEMORY_SLACK = 25  # a longer memory usually cuts the error by far more than finer nodes do
 NOT_FINITE = "the likelihood is not finite beside the optimum"
 NOT_ZERO = "the gradient is not yet zero"
 

@@ -31,7 +31,8 @@ def best_rival(kind: str, given: Fit) -> Fit:
 
     best = attempt(model)
     tried = [best.model]
-    for changes in [*series, [partial(replace, measurement_error="robust")]]:
+    robust: Change = partial(replace, measurement_error="robust")
+    for changes in [*series, [robust]]:
         for change in changes:
             try:
                 if (model := change(best.model)) in tried:

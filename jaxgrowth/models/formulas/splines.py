@@ -32,7 +32,7 @@ def _rounded(value: float, step: float, rounding: Callable) -> float:
 
 
 def _knots(
-    x: np.ndarray, count: int, knots: Any, low: float | None, high: float | None
+    x: np.ndarray, count: int, knots: Any, low: float | None, high: float | None, even: float = 0
 ) -> dict[str, Any]:
     """Whatever the user left open: bounds just outside `x`, and `count` knots near quantiles."""
     if not np.isfinite(x).all() or np.ptp(x) == 0:
@@ -47,6 +47,7 @@ def _knots(
         points = np.quantile(inside, shares)
         if not np.diff(points).all():  # many rows share a value, such as the age at birth
             points = np.quantile(distinct, shares)
+        points += even * (np.linspace(points[0], points[-1], count + 2) - points)
         gaps = np.minimum(np.diff(points)[:-1], np.diff(points)[1:])
         knots = [_rounded(q, _step(gap / 4), np.round) for q, gap in zip(points[1:-1], gaps)]
     knots = sorted(np.ravel(numbers(knots)).tolist())
@@ -129,11 +130,15 @@ def natural_spline(
     include_intercept: bool = False,
     lower_bound: float | None = None,
     upper_bound: float | None = None,
+    even: float = 0,
 ) -> dict[int, np.ndarray]:
-    """The curves of R's `ns`. A coefficient is the change from the lower bound to a knot."""
+    """The curves of R's `ns`. A coefficient is the change from the lower bound to a knot.
+
+    The knots move the share `even` of the way from the quantiles to even spacing.
+    """
     placed = {}
     if not memory.state:
         count = _inner_count(df, knots, 1 + include_intercept)
-        placed = _knots(numbers(x)[memory.rows], count, knots, lower_bound, upper_bound)
+        placed = _knots(numbers(x)[memory.rows], count, knots, lower_bound, upper_bound, even)
     columns = list(cubic_spline(memory, x, **placed).values())
     return dict(enumerate(columns[0 if include_intercept else 1 :], 1))

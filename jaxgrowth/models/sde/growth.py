@@ -63,11 +63,11 @@ class Growth(Process):
         return [[jnp.exp(2 * shape[3])]]
 
     def measure(self, shape: Sequence[Array], visit: Array) -> Measurement:
-        columns, scale = [1.0, *visit[1 : 1 + self.n_curves]], 1.0
+        scale: Any = 1.0
         for power in shape[4:]:
             age = settle(jnp.log((visit[0] * self.years + SHIFT) / (HALF_YEAR + SHIFT)))
             scale = settle(jnp.exp(2 * power * age))
-        return Measurement((1.0,), columns, scale)
+        return Measurement((1.0,), [1.0, *visit[1 : 1 + self.n_curves]], scale)
 
 
 class GrowthSDE(SDE):
@@ -193,9 +193,10 @@ class GrowthSDE(SDE):
         return sorted({*super().visit_columns(), *variables(self.mean or "1")} - {"t"})
 
     def _default_mean(self, cohort: Cohort) -> str:
-        size = min(MOST_KNOTS, distinct_ages(cohort), cohort.n_visits // 10) - 1
+        size = min(MOST_KNOTS, ages := distinct_ages(cohort), cohort.n_visits // 10) - 1
         age = f"log({'' if self._years == 1 else f'{self._years!r} * '}t + {SHIFT})"
-        return f"ns({age}, df={size})" if size > 0 else "1"
+        # At quantiles alone, monthly visits would leave the fast changes of infancy without a knot.
+        return f"ns({age}, df={size}{', even=0.5' * (ages > MOST_KNOTS)})" if size > 0 else "1"
 
     def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
         if (youngest := cohort.ages.min()) < 0:
@@ -209,7 +210,8 @@ class GrowthSDE(SDE):
             raise ModelError(f"The formula {formula!r} may not remove the implied intercept.")
         encodings = {**encodings, MEAN: mean}
         covariates = np.vstack([covariates, *map(by_child.__getitem__, trait_terms(mean))])
-        return Encoded(encodings, covariates, [t, *map(by_visit.get, _curves(encodings)), *inputs])
+        curves = [by_visit[name] for name in _curves(encodings)]
+        return Encoded(encodings, covariates, [t, *curves, *inputs])
 
     def encode_held(self, cohort: Cohort, known: Encodings, ages: np.ndarray) -> Encoded:
         """The mean goes on with age while the inputs are held."""

@@ -120,9 +120,9 @@ def test_paths_have_the_distribution_given_their_first_value():
         np.random.default_rng(0).normal(size=(2, 6 * n)),
         np.outer(SLOTS[:5], np.ones(n)),
     )
-    drawn = paths(
-        replace(LAYOUT, random=(), entries=()), parameters, visits, normals, "cpu"
-    ).reshape(n, 6)
+    drawn = paths(replace(LAYOUT, random=(), entries=()), parameters, visits, normals, "cpu")[
+        0
+    ].reshape(n, 6)
     slope = true[0] / true[0, 0]
     np.testing.assert_allclose(drawn.mean(0), mean + slope * (Y[0] - mean[0]), atol=0.02)
     np.testing.assert_allclose(np.cov(drawn.T), true - np.outer(slope, true[0]), atol=0.02)

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import numpyro.distributions as dist
@@ -147,7 +148,7 @@ def test_a_rule_that_is_too_coarse_is_replaced_and_sampled_again(mixed_ou, ou_co
 
     def spoilt(*arguments):
         target, *rest = warm_up(*arguments)
-        return sampling.replace(target, effort=Effort(1)), *rest
+        return replace(target, effort=Effort(1)), *rest
 
     monkeypatch.setattr(sampling.nuts, "warm_up", spoilt)
     with pytest.warns(SamplingWarning, match="effective draws"):

@@ -24,7 +24,7 @@ def test_defaults_recover_the_truth_whenever_children_enrol(enrol, error):
     frame = simulate_ou(7, n=3000, visits=9, enrol=enrol, half_life=40, error=error)
     fit = jg.fit(jg.OU(), as_cohort(frame))
     assert fit.converged
-    assert fit.model.measurement_error is True
+    assert fit.model.measurement_error == "robust"
     truth = pd.Series({"alpha": np.log(2) / 40 * 365.25, "sd(beta)": 0.9})
     assert fit.params["measurement_sd"] == pytest.approx(error, abs=0.15)
     assert ((fit.params - truth) / fit.se).abs().max() < 3
@@ -69,8 +69,8 @@ def test_other_covariates_and_cohort_sizes_compile_nothing():
 @pytest.mark.parametrize("seed", [0, 5, 10, 15, 20, 25, 30, 35, 31, 46])
 def test_varied_cohorts_converge(seed):
     model, frame = varied(seed)
-    if seed == 46:  # its gross outliers defeat a random rate with measurement error
-        model = replace(model, measurement_error=False)
+    # With normal errors, the gross outliers of the last defeat a random rate.
+    model = replace(model, measurement_error=seed != 46)
     fit = jg.fit(model, as_cohort(frame))
     assert fit.converged
     assert jg.loglik(model, as_cohort(frame), fit.params) == pytest.approx(fit.loglik, abs=0.01)
@@ -215,3 +215,14 @@ def test_a_model_that_passes_through_every_visit_has_no_maximum():
     fit = jg.fit(jg.LMM("t", "1 + t"), as_cohort(cohort.visits.assign(**{cohort.outcome: lines})))
     assert "no maximum" in fit.failure
     assert fit.se.isna().all()
+
+
+@pytest.mark.parametrize("seed", [0, 5, 10, 15, 20, 25, 30, 35])
+def test_varied_cohorts_converge_with_outliers(seed):
+    model, frame = varied(seed)
+    assert jg.fit(model, as_cohort(frame)).converged
+
+
+def test_a_true_model_that_conditions_on_first_visits_is_calibrated():
+    fit = jg.fit(paper_model(), as_cohort(paper_cohort(300)))
+    assert not fit.misfit and fit.calibration["coverage"].between(0.87, 0.93).all()

@@ -64,7 +64,7 @@ def test_failures_are_listed_and_never_win(frame, monkeypatch):
         result = jg.fit(model, cohort)
         return replace(result, loglik=0.0, failure="stalled") if "group" in model.fixed else result
 
-    monkeypatch.setattr(driver, "fit", spoilt)
+    monkeypatch.setattr(driver, "fit_with_normal_errors", spoilt)
     result = jg.search(as_cohort(frame), covariates=["group", "the site"], **ONE_LMM)
     failed = result.table[~result.table["converged"]]
     assert len(failed) == 2 and failed["bic"].isna().all()
