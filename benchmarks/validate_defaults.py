@@ -1,6 +1,6 @@
-"""Coverage of the polynomial SDE's defaults, on cohorts that are simulated here in plain NumPy.
+"""Coverage of the SDEs' defaults, on cohorts that are simulated here in plain NumPy.
 
-usage: python -m benchmarks.validate_defaults [--replicates 200] [--workers 2] [--gross 0.01]
+usage: python -m benchmarks.validate_defaults [--model growth] [--gross 0.01] [--replicates 200]
 
 A child's z is a faltering mean, an arm's effect, a level, an OU process and measurement error.
 """
@@ -31,6 +31,10 @@ class Plan(NamedTuple):
     """The share of visits that are 2 to 5 z out."""
 
 
+def path(days: np.ndarray | float) -> np.ndarray | float:
+    return -0.3 - 0.7 * days / 365.25 + 0.15 * (days / 365.25) ** 2
+
+
 def simulate(plan: Plan, seed: int) -> pd.DataFrame:
     """Two years of visits, each within five days of its planned age."""
     rng = np.random.default_rng([seed, plan.children, GAPS[plan.visits]])
@@ -43,8 +47,7 @@ def simulate(plan: Plan, seed: int) -> pd.DataFrame:
     for j in range(len(planned)):
         spread = DEVIATION_SD * np.sqrt(1 - kept[:, j] ** 2)
         deviation[:, j] = rng.normal(kept[:, j] * deviation[:, j - 1], spread)
-    years, arm = days / 365.25, np.arange(pool)[:, None] % 2
-    mean = -0.3 - 0.7 * years + 0.15 * years**2 + EFFECT * arm
+    mean = path(days) + EFFECT * (np.arange(pool)[:, None] % 2)
     z = mean + rng.normal(0, LEVEL_SD, (pool, 1)) + rng.normal(deviation, plan.error)
     if plan.gross:
         errors = rng.uniform(2, 5, z.shape) * rng.choice([-1, 1], z.shape)
@@ -68,8 +71,24 @@ def covers(plan: Plan, seed: int) -> tuple[bool, bool, bool, bool]:
     return *found, fit.converged, fit.model.first_visit == "given"
 
 
-def measure(replicates: int, plan: Plan) -> np.ndarray:
-    return np.mean([covers(plan, seed) for seed in range(replicates)], axis=0)
+def growth_covers(plan: Plan, seed: int) -> tuple[bool, bool, bool, bool]:
+    """For GrowthSDE: the value at two years of children at -2 at one year, and the arm's effect."""
+    cohort = jg.read_cohort(simulate(plan, seed), **COLUMNS)
+    try:
+        fit = jg.fit(jg.GrowthSDE(covariates={"level": "arm"}), cohort)
+        (later,) = jg.recovery(fit, 364, 728, start_z=-2, by=None, at={"arm": 0}).itertuples()
+    except jg.JaxgrowthError:
+        return False, False, False, False
+    shared = LEVEL_SD**2 + DEVIATION_SD**2 * 0.5 ** (364 / HALF_LIFE)
+    slope = shared / (LEVEL_SD**2 + DEVIATION_SD**2 + plan.error**2)
+    truth, (low, high) = path(728) + slope * (-2 - path(364)), fit.intervals().loc["level:arm"]
+    found = later.lower < truth < later.upper, low < EFFECT < high
+    return *found, fit.converged, fit.model.first_visit == "given"
+
+
+def measure(model: str, replicates: int, plan: Plan) -> np.ndarray:
+    attempt = growth_covers if model == "growth" else covers
+    return np.mean([attempt(plan, seed) for seed in range(replicates)], axis=0)
 
 
 def main() -> None:
@@ -78,14 +97,19 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--children", type=int, nargs="+", default=[30, 120, 460])
     parser.add_argument("--gross", type=float, default=0.0)
+    parser.add_argument("--model", choices=["sde", "growth"], default="sde")
     options = parser.parse_args()
     rows = list(product(["birth", "staggered", "selected"], GAPS, [0, 0.25]))
     plans = [Plan(*row, n, options.gross) for row in rows for n in options.children]
-    found = np.array(in_processes(partial(measure, options.replicates), plans, options.workers))
+    work = partial(measure, options.model, options.replicates)
+    found = np.array(in_processes(work, plans, options.workers))
     print("| Entry | Visits | Error SD |", *(f"{n} children |" for n in options.children))
     print("|---|---|--:|" + "--:|" * len(options.children))
     for row, cells in zip(rows, found.reshape(len(rows), -1, 4)):
         print("| {} | {} | {} |".format(*row), *(f"{a:.1%}, {b:.1%} |" for a, b, *_ in cells))
+    print("\nOver the errors and the numbers of children:")
+    for row, (a, b, *_) in zip(rows[::2], found.reshape(len(rows) // 2, -1, 4).mean(1)):
+        print("| {} | {} |".format(*row), f"{a:.1%}, {b:.1%} |")
     selected = np.array([plan.entry == "selected" for plan in plans])
     print(f"\n{found[:, 2].mean():.2%} converged. First visits were taken as given in", end=" ")
     print(f"{found[selected, 3].mean():.1%} of the selected cohorts", end=" ")

@@ -162,6 +162,9 @@ def _check(objective: Objective, points: Points) -> tuple[Points, Any, np.ndarra
     def attempt(_: int, cases: np.ndarray) -> np.ndarray:
         here = found[who := finer[cases]]
         step, promised = newton_step(objective, here)
+        # A step that is long in a flat valley would leave it, and the finer rule would be blamed.
+        short = (np.abs(step) < objective.reach(here) / (4 * REACH)).all(1)
+        step, promised = step * short[:, None], promised * short
         trial = objective.at(here.replace(rung=here.rung + 1), here.x + step)
         climbed, lost[who] = (
             climb(objective, trial, _trusted(objective, trial) / 4)[0],
