@@ -11,6 +11,7 @@ MARGIN = 0.2
 """How far from a supported age a prediction may be, as a share of the ages' range."""
 _GRID_DAYS = np.array([7, MONTH / 2, MONTH, 3 * MONTH])
 _OLDEST_DAYS = 1e5
+ENOUGH_CHILDREN = 50_000  # a larger cohort is judged by a sample, which saves time and memory
 
 Spans = tuple[tuple[float, float], ...]
 
@@ -26,6 +27,9 @@ class Support:
     @classmethod
     def of(cls, cohort: Cohort) -> "Support":
         """In days. The spans end on a coarse grid, so that they give away no child's age."""
+        if (share := ENOUGH_CHILDREN / cohort.n_children) < 1:
+            chosen = np.random.default_rng(0).random(cohort.n_children) < share
+            cohort = cohort.select_children(chosen)
         days, count = cohort.days.clip(-_OLDEST_DAYS, _OLDEST_DAYS), cohort.n_children
         enough = min(count, max(3, min(count // 10, 5), count // 100))
         extent = max(float(np.ptp(np.quantile(days, [0.02, 0.98]))), 1.0)

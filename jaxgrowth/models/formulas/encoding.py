@@ -109,8 +109,10 @@ def encode_by_child(
     A factor of many levels then costs a column of children for each, and not one of visits.
     """
     if not traits.intersection(variables(formula)):
-        encoding, matrix = encode(formula, frame, known)
-        return encoding, {}, dict(zip(encoding.columns, matrix))
+        cells = encode_cells(formula, frame, known)
+        # Each column is an array of its own, so that one which is not kept is freed.
+        columns = (column[cells.of_row] for column in cells.matrix)
+        return cells.encoding, {}, dict(zip(cells.encoding.columns, columns))
     cells, reads = encode_cells(formula, frame, known, first), parse(formula).reads
     at_first, terms = dict(zip(cells.encoding.columns, cells.matrix)), cells.recipe.terms
     terms = [x for x in terms if any(reads.get(f.expr, traits) - traits for f in x.factors)]
