@@ -113,7 +113,8 @@ def cubic_spline(
         count = _inner_count(df, knots, 2 - held - cyclic)
         placed = _knots(x[memory.rows], count, knots, lower_bound, upper_bound)
         if placed["knots"] or cyclic or held:
-            spline(x[memory.rows], **placed, constraints=constraints, cyclic=cyclic, **options)
+            seen = x[memory.rows] if held else x  # only centring depends on each value's count
+            spline(seen, **placed, constraints=constraints, cyclic=cyclic, **options)
         else:  # a straight line, which formulaic cannot make
             memory.state["line"] = [placed["lower_bound"], placed["upper_bound"]]
     if "line" in memory.state:
