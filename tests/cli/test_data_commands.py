@@ -51,8 +51,10 @@ def test_zscores_writes_a_file_and_json(name, load, file):
 
 
 def test_check_reports_as_text_json_and_a_table(file):
-    assert "54 to 51 cm" in run("check", file, "--outcome", "zlen").stdout
-    result = run("check", file, "--outcome", "zlen", "--json", "-o", file.with_name("found.csv"))
+    assert "54 to 51 cm" in run("check", file, "--quick", "--outcome", "zlen").stdout
+    result = run(
+        "check", file, "--quick", "--outcome", "zlen", "--json", "-o", file.with_name("found.csv")
+    )
     report = json.loads(result.stdout, parse_constant=pytest.fail)
     assert [report["counts"][name] for name in ("rows", "used", "merged")] == [4, 3, 1]
     assert len(pd.read_csv(file.with_name("found.csv"))) == len(report["findings"]) > 0
@@ -91,7 +93,15 @@ def test_washb_goes_from_repeated_lengths_to_scores_in_one_command(shared):
     ours = table["zlen"].where(table["flen"] == 0)
     assert ours.isna().equals(table["laz"].isna())
     assert (ours - table["laz"]).abs().dropna().lt(0.01).mean() > 0.9
-    result = run("check", shared("data/washb.csv"), *options.split(), "--outcome", "zlen", "--json")
+    result = run(
+        "check",
+        shared("data/washb.csv"),
+        "--quick",
+        *options.split(),
+        "--outcome",
+        "zlen",
+        "--json",
+    )
     counts = json.loads(result.stdout)["counts"]
     assert [counts[name] for name in ("rows", "used", "dropped")] == [9340, 9276, 64]
 
@@ -105,7 +115,7 @@ def test_readings_preterm_birth_and_completed_months_as_options(tmp_path):
     rows = json.loads(run("zscores", file, *options.split(), "--json").stdout)
     assert [row["length_median"] for row in rows] == [38.7, 72.5]
     assert all(abs(row["zlen"]) < 0.3 for row in rows)
-    report = run("check", file, *options.split(), "--flagged", "keep").stdout
+    report = run("check", file, "--quick", *options.split(), "--flagged", "keep").stdout
     assert "2 used" in report and "shrink by more than 1.5 cm: 0" in report
 
 
@@ -113,8 +123,8 @@ def test_one_row_a_measure_and_scaled_scores_as_options(tmp_path):
     rows = "".join(f"1,{days},HAZ,-150\n1,{days},WAZ,20\n" for days in (0, 90, 180))
     (file := tmp_path / "v.csv").write_text("id,days,what,value\n" + rows)
     options = "--id id --age days --age-unit days --measure what --value value --outcome haz"
-    assert "--outcome-divisor 100" in run("check", file, *options.split()).stderr
-    result = run("check", file, *options.split(), "--outcome-divisor", 100, "--json")
+    assert "--outcome-divisor 100" in run("check", file, "--quick", *options.split()).stderr
+    result = run("check", file, "--quick", *options.split(), "--outcome-divisor", 100, "--json")
     assert json.loads(result.stdout)["spread"]["haz"]["median"] == -1.5
 
 

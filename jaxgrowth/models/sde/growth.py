@@ -29,7 +29,7 @@ from jaxgrowth.models.starting_values import (
 )
 
 MEAN = "~mean"  # a key that no covariate formula can be
-MOST_KNOTS = 6
+MOST_KNOTS, INFANCY_DAYS = 6, 60
 SHIFT, HALF_YEAR = 0.08, 0.5  # in years
 AGE_OFFSET = 0.05
 
@@ -196,7 +196,8 @@ class GrowthSDE(SDE):
         size = min(MOST_KNOTS, ages := distinct_ages(cohort), cohort.n_visits // 10) - 1
         age = f"log({'' if self._years == 1 else f'{self._years!r} * '}t + {SHIFT})"
         # At quantiles alone, monthly visits would leave the fast changes of infancy without a knot.
-        return f"ns({age}, df={size}{', even=0.5' * (ages > MOST_KNOTS)})" if size > 0 else "1"
+        is_dense = ages > MOST_KNOTS and np.quantile(cohort.days, 0.02) < INFANCY_DAYS
+        return f"ns({age}, df={size}{', even=0.5' * bool(is_dense)})" if size > 0 else "1"
 
     def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
         if (youngest := cohort.ages.min()) < 0:

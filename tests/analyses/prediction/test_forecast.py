@@ -254,8 +254,8 @@ def test_visits_long_before_the_cohorts_entry_are_not_used():
         ({"site": "SA"}, {"ages": [np.nan]}, "none may be missing"),
         ({"site": "SA"}, {"ages": "soon"}, "takes numbers"),
         ({"site": "SA"}, {"ages": range(5000)}, "the limit is"),
-        ({"site": "SA"}, {"level": 90}, "level is between"),
-        ({"site": "SA"}, {"threshold": np.nan}, "threshold is one number"),
+        ({"site": "SA"}, {"level": 90}, "level must be"),
+        ({"site": "SA"}, {"threshold": np.nan}, "threshold must be a finite number"),
         ({"site": "SA"}, {"future": {"x": 1}}, "no time-varying column"),
     ],
 )
