@@ -39,7 +39,7 @@ def warm(n_children: int, repeats: int, **changes: object) -> float:
 
 def run() -> list[dict]:
     ours = {460: warm(460, 9), 4600: warm(4600, 3), 46_000: warm(46_000, 2)}
-    defaults = warm(460, 5, first_visit="model", measurement_error="auto")
+    defaults = warm(460, 5, first_visit="model", measurement_error=True)
     cold = {name: value for name, value in os.environ.items() if "JAX_COMPILATION" not in name}
     rows = []
     with tempfile.TemporaryDirectory() as folder:
@@ -57,7 +57,15 @@ def run() -> list[dict]:
         theirs = min(process(r_command("sde_tmb.R", files[460], "log", 2)) for _ in range(3))
         mine = min(process([sys.executable, "-c", ONE_FIT, files[460]], cold) for _ in range(3))
         rows.append(row("The same at 460, whole process, cold", "TMB", theirs[0], mine[0], 1))
-        rows.append(row("The same with our defaults", "ours, as above", ours[460], defaults, 1 / 6))
+        rows.append(
+            row(
+                "The same, with the start and an error",
+                "ours, as above",
+                ours[460],
+                defaults,
+                1 / 6,
+            )
+        )
         large = process([sys.executable, "-c", ONE_FIT, files[46_000]], cold)
         memory = f"peak {large.megabytes:,.0f} MB (limit 1,000)"
         rows.append(
