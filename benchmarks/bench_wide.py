@@ -15,7 +15,10 @@ frame["zwfl"] += (frame[names] * rng.normal(0, 0.3, (400, 19))[frame["id"] - 1])
 cohort, terms = jg.read_cohort(frame, **COLUMNS, trust_values=True), " + ".join(names)
 assert jg.fit(jg.LMM(terms, terms), cohort).converged
 """
-MODELS = [jg.LMM("t + village", "t"), jg.OU(covariates={"beta": "village"})]
+MODELS = [
+    jg.LMM("t + village", "t"),
+    jg.OU(covariates={"beta": "village"}, measurement_error=True),
+]
 
 
 def run() -> list[dict]:
