@@ -164,7 +164,8 @@ def test_real_cohorts_go_from_file_to_fit(line, shared, monkeypatch, tmp_path):
 
 
 def python(code, *arguments, **environment):
-    env = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"} | environment
+    """With JAX set up as a user's is: the suite's own cache leaves out quick compiles."""
+    env = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")} | environment
     command = [sys.executable, *code, *arguments]
     return subprocess.run(command, env=env, check=True, capture_output=True, text=True)
 
