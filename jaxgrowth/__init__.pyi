@@ -67,5 +67,6 @@ from .models.sde.slices import Slice as Slice
 from .models.starting_values import Typical as Typical
 from .report.fit import write_report as write_report
 from .report.tables import write_tables as write_tables
+from .report.velocity import write_velocity_report as write_velocity_report
 
 __version__: str

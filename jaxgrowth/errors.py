@@ -8,15 +8,41 @@ from typing import cast
 
 
 class JaxgrowthError(ValueError):
-    """A problem with what was asked for. The command line shows it without a traceback."""
+    """A problem that you can put right. The command line shows it without a traceback.
+
+    It is a `ValueError`, and the base of `DataError` and `ModelError`.
+
+    Examples
+    --------
+    >>> try:
+    ...     jg.Design(100, [0, 6, 12], "month")
+    ... except jg.JaxgrowthError as error:
+    ...     print(str(error).partition(" Choose")[0])
+    """
 
 
 class DataError(JaxgrowthError):
-    """The data cannot be used as they stand."""
+    """The data cannot be used as they stand.
+
+    Examples
+    --------
+    >>> try:
+    ...     jg.who_measurement("zwfl", 0, sex="F")
+    ... except jg.DataError as error:
+    ...     print(error)
+    """
 
 
 class ModelError(JaxgrowthError):
-    """The model is ill-formed, or the data cannot identify it."""
+    """The model is ill-formed, or the data cannot identify it.
+
+    Examples
+    --------
+    >>> try:
+    ...     jg.PolynomialSDE(20)
+    ... except jg.ModelError as error:
+    ...     print(error)
+    """
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:

@@ -36,19 +36,30 @@ _AUDIT_KINDS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CohortCheck:
-    """What `check_cohort` found. Print it for a report."""
+    """What `check_cohort` found. Print it for a report.
+
+    Attributes
+    ----------
+    findings : DataFrame
+        One line a finding: `check`, input `row`, `id`, `age` and `detail`.
+    counts : dict
+        Input rows used, merged and dropped, children, and the findings of each check made.
+    spread : DataFrame
+        The minimum, quartiles and maximum of visits a child, ages, gaps and the outcome.
+    schedule : DataFrame
+        Visits and children seen, by band of age.
+    constant_within : dict
+        By column that may name clusters, the others that are constant within its levels.
+    cohort : Cohort
+        What was checked.
+    """
 
     cohort: Cohort
     counts: dict[str, int]
-    """Input rows used, merged and dropped, children, and the findings of each check made."""
     spread: pd.DataFrame
-    """The minimum, quartiles and maximum of visits a child, ages, gaps and the outcome."""
     schedule: pd.DataFrame
-    """Visits and children seen, by band of age."""
     findings: pd.DataFrame
-    """One line a finding: `check`, input `row`, `id`, `age` and `detail`."""
     constant_within: dict[str, list[str]]
-    """By column that may name clusters, the others that are constant within its levels."""
 
     def with_errors(self, errors: pd.DataFrame) -> "CohortCheck":
         """With the `likely_errors` of a fit to this cohort."""
@@ -118,9 +129,27 @@ def check_cohort(
 ) -> CohortCheck:
     """Audit a cohort's counts, schedule, gaps, duplicates, flags, lengths and jumps.
 
-    `length` names the column of lengths or heights, if its header is not a usual one. Nothing is
-    removed: the findings are for a person to look up. For the visits that a model takes for
-    recording errors, see `Fit.likely_errors`.
+    Nothing is removed: the findings are for a person to look up. For the visits that a model takes
+    for recording errors, see `Fit.likely_errors`.
+
+    Parameters
+    ----------
+    cohort : Cohort
+        The visits to check.
+    length : str, optional
+        The column of lengths or heights, if its header is not a usual one.
+    length_unit : {"cm", "mm", "m", "in"}
+        The unit of that column.
+
+    Returns
+    -------
+    CohortCheck
+        Print it for a report. Its `findings` has a row for each.
+
+    Examples
+    --------
+    >>> check = jg.check_cohort(jg.datasets.two_site(200))
+    >>> check.counts["children"], check.counts["jump"]
     """
     require_choice("length_unit", length_unit, CM_PER_UNIT)
     later = np.delete(np.arange(cohort.n_visits), cohort.first)

@@ -37,13 +37,40 @@ def changes_within(cells: np.ndarray | ExtensionArray, offsets: np.ndarray) -> n
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort:
-    """Children's visits, as `read_cohort` leaves them.
+    """Children's visits: one row a visit, sorted by child and then by age.
 
-    Every visit has a finite age and outcome, and a child's ages strictly increase.
+    `read_cohort` and `simulate` make one. Every visit has a finite age and outcome, and a child's
+    ages strictly increase.
+
+    Attributes
+    ----------
+    visits : DataFrame
+        Your columns, indexed by input row.
+    id : tuple of str
+        The columns that identify a child.
+    age : str
+        The column of ages.
+    age_unit : str
+        The unit of every age that you give or get back.
+    outcome : str
+        The column that is modelled.
+    cluster : str or None
+        The column of villages, clinics or households. Each child is in exactly one.
+    audit : DataFrame
+        What was done to the input: `row`, `action` and `reason`.
+    notes : tuple of str
+        What was recognised or computed while reading.
+    offsets, sources, options
+        For the package's own use.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.two_site(200)
+    >>> cohort.select(cohort.ages < 365)
+    >>> cohort.to_frame().head(2).round(2)
     """
 
     visits: pd.DataFrame
-    """The user's columns, indexed by input row."""
     offsets: np.ndarray
     """The position of each child's first visit, then the number of visits."""
     id: tuple[str, ...]
@@ -51,18 +78,16 @@ class Cohort:
     age_unit: str
     outcome: str
     audit: pd.DataFrame = field(default_factory=audit_table)
-    """What was done to the input: `row`, `action` and `reason`."""
     notes: tuple[str, ...] = ()
-    """What was recognised or computed while reading."""
     sources: tuple[Path, ...] = ()
     """The files read, which nothing may write over."""
     cluster: str | None = None
-    """The column of villages, clinics or households, if any. Each child is in exactly one."""
     options: ReadOptions = field(default_factory=ReadOptions)
     """How it was read, which says what its columns of sex and measurements are."""
 
     @property
     def n_children(self) -> int:
+        """The number of children."""
         return len(self.offsets) - 1
 
     @property
@@ -72,6 +97,7 @@ class Cohort:
 
     @property
     def n_visits(self) -> int:
+        """The number of visits, of all the children together."""
         return len(self.visits)
 
     @cached_property
@@ -167,7 +193,18 @@ class Cohort:
         return pd.DataFrame(columns, index=pd.RangeIndex(self.n_children))
 
     def select(self, keep: np.ndarray) -> "Cohort":
-        """The visits where `keep` is true. A child with none left disappears."""
+        """Some of the visits. A child with none left disappears.
+
+        Parameters
+        ----------
+        keep : array of bool
+            A value for each visit, as from `cohort.ages < 365`.
+
+        Returns
+        -------
+        Cohort
+            The visits where `keep` is true.
+        """
         if keep.all():
             return self
         return self.take(np.flatnonzero(keep))
@@ -178,7 +215,18 @@ class Cohort:
         return replace(self, visits=self.visits.take(rows), offsets=offsets)
 
     def select_children(self, keep: np.ndarray) -> "Cohort":
-        """The children where `keep` is true."""
+        """Some of the children, with all of their visits.
+
+        Parameters
+        ----------
+        keep : array of bool
+            A value for each child, in the order of `ids`, as from `cohort.counts >= 3`.
+
+        Returns
+        -------
+        Cohort
+            The children where `keep` is true.
+        """
         return self.select(np.repeat(keep, self.counts))
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """Everything that can be said about how to read a study's files.
 
 This is the one definition of those options: the command line builds its own from it, so it must
-not import pandas or NumPy.
+not import pandas or NumPy. `read_cohort` lists them in its signature, which a test checks.
 """
 
 # ruff: noqa: RUF009
@@ -175,12 +175,6 @@ def explanation(option: Field) -> str:
     """What an option is for, with its choices."""
     choices = option.metadata["choices"]
     return option.metadata["help"] + (f": {' | '.join(map(str, choices))}." if choices else "")
-
-
-def described(without: Sequence[str]) -> str:
-    """The options for a docstring, one to a line."""
-    shown = (option for name, option in _FIELDS.items() if name not in without)
-    return "\n    ".join(f"- `{option.name}`: {explanation(option)}" for option in shown)
 
 
 def is_path(source: Any) -> bool:

@@ -1,6 +1,6 @@
 """From a file or a frame to a Cohort."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,17 @@ from jaxgrowth.data.cleaning.records import Records
 from jaxgrowth.data.cleaning.visits import FLAGGED, OTHER_MEASURE, build_cohort
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.files.formats import read_table
-from jaxgrowth.data.options import MEASUREMENTS, ReadOptions, described, spelled
+from jaxgrowth.data.options import MEASUREMENTS, Readings, ReadOptions, spelled
 from jaxgrowth.data.standards import who
 from jaxgrowth.data.standards.measurements import measure, possible_scores, roles_of
 from jaxgrowth.errors import DataError, listing, unknown
 from jaxgrowth.files import PathLike
+from jaxgrowth.signatures import passed_on, suggests_options
 
 AS_TERM = "no gestational age, so scored as born at term"
 
 
+@suggests_options
 def read_cohort(
     source: PathLike | pd.DataFrame | Any,
     *,
@@ -31,21 +33,142 @@ def read_cohort(
     age: str | None = None,
     age_unit: str | None = None,
     outcome: str | None = None,
-    **options: Any,
+    cluster: str | None = None,
+    whole_ages: str | None = None,
+    outcome_divisor: float | None = None,
+    birth_date: str | None = None,
+    visit_date: str | None = None,
+    birth_day: int | None = None,
+    measure: str | None = None,
+    value: str | None = None,
+    sex: str | None = None,
+    male: str | int | None = None,
+    weight: Readings = None,
+    length: Readings = None,
+    height: Readings = None,
+    position: str | None = None,
+    oedema: str | None = None,
+    head: Readings = None,
+    muac: Readings = None,
+    weight_unit: str = "kg",
+    length_unit: str = "cm",
+    head_unit: str = "cm",
+    muac_unit: str = "cm",
+    gestational_age: str | None = None,
+    gestational_age_unit: str | None = None,
+    flagged: str | None = None,
+    children: PathLike | pd.DataFrame | Any = None,
+    sheet: str | None = None,
+    member: str | None = None,
+    missing: Sequence | Mapping = (),
+    date_order: str | None = None,
+    converted_dates: str | None = None,
+    decimal: str | None = None,
+    trust_values: bool = False,
 ) -> Cohort:
-    """Read children's visits from a file, or a pandas, Polars or Arrow frame, which is left as is.
+    """Read children's visits from a file or a data frame.
 
-    `id` is the column, or columns, that identify a child. `age` is the age column, and `age_unit`
-    "days", "weeks", "months" or "years". `outcome` is a column, or a WHO score such as "zlen" to
-    compute from the columns named by `sex`, `weight`, `length`, `head` and `muac`. The columns of
-    ki, ClinEpiDB and DHS exports need not be named. The other `options` are:
+    Most files need only `id`, `age`, `age_unit` and `outcome`. The columns of ki, ClinEpiDB and DHS
+    exports need not be named. Every row that is left out or merged is in the cohort's `audit`.
 
-    {options}
+    Parameters
+    ----------
+    source : path or data frame
+        Delimited text, or a pandas frame. The extra `formats` adds Excel, Parquet, Feather, Stata,
+        SPSS, SAS and R files, and Polars and Arrow frames. A frame is never modified.
+    id : str or list of str
+        The column, or columns, that identify a child.
+    age : str
+        The column of ages. In a wide file `*` stands for the visit, as in "age_*", and "*" alone
+        takes the age from each header.
+    age_unit : {"days", "weeks", "months", "years"}
+        A month is 30.4375 days, and a year 365.25. The unit is never guessed from the values.
+    outcome : str
+        Any column of numbers, or a WHO score to compute from `sex` and the measurements: "zlen",
+        "zwei", "zwfl", "zbmi", "zhc" or "zac". In a wide file, as in "haz_*".
+    cluster : str, optional
+        The column of villages, clinics or households. Every analysis then allows for them.
+    whole_ages : {"completed", "exact"}, optional
+        "completed" adds half a unit to ages in completed months, or other units. "exact" takes them
+        as they stand, as suits ages that were rounded to the nearest.
+    outcome_divisor : float, optional
+        Divides a supplied outcome: 100 for z-scores times 100.
+    birth_date, visit_date : str, optional
+        Columns of dates from which to compute age, in days unless `age_unit` says otherwise. Times
+        of day are ignored.
+    birth_day : {0, 1}, optional
+        The age in days that the study gives to birth. With 1, a day is taken from every age.
+    measure, value : str, optional
+        With one row a measure, the columns of its name and of its value. The other options then
+        name measures, as in `weight="WEIGHTKG"`.
+    sex : str, optional
+        The column of sex: 1/2 (1 is male), M/F or words.
+    male : str or int, optional
+        The boys' code or label, where sex is coded in any other way.
+    weight, length, head, muac : str or list of str, optional
+        Columns of weight, length, head circumference and arm circumference. A list holds repeated
+        readings. `length` holds lengths or heights, each in the position usual at its age.
+    height : str or list of str, optional
+        Standing heights. Where `length` is filled too, it is used before day 731, and height from
+        then on.
+    position : str, optional
+        A column of l or 1 (lying) and h or 2 (standing). "lying" or "standing" says it of every
+        row.
+    oedema : str, optional
+        A column of y/n, 1/0 or 1/2 (1 is oedema).
+    weight_unit : {"kg", "g", "lb", "hg"}
+        "hg" is tenths of a kilogram.
+    length_unit, head_unit, muac_unit : {"cm", "mm", "m", "in"}
+        The units of length and height, of the head, and of the arm.
+    gestational_age : str, optional
+        The column of gestational age at birth. Preterm infants are then scored by
+        INTERGROWTH-21st's standards, and later at their corrected age.
+    gestational_age_unit : {"days", "weeks"}, optional
+        It may be left out, since the two cannot be confused.
+    flagged : {"drop", "keep"}, optional
+        For scores that WHO flags as implausible. By default computed ones are dropped, and supplied
+        ones kept.
+    children : path or data frame, optional
+        A table with one row a child, joined by `id`. Any option may name its columns.
+    sheet : str, optional
+        The Excel sheet, or the data frame of an .RData file. The default is the one with most of
+        the named columns.
+    member : str, optional
+        The file in a zip archive, where several could hold the data.
+    missing : list or dict, optional
+        Codes or labels that mean missing: `[999.9, "refused"]`, or for one column `{"weight": 99}`
+        or "weight=99". A code for all columns spares ids, and ages within the study's range.
+    date_order : {"dmy", "mdy", "ymd"}, optional
+        For dates that could be read in more than one way.
+    converted_dates : {"swap", "keep"}, optional
+        What to do with the day and month of dates that a spreadsheet half converted.
+    decimal : {"point", "comma"}, optional
+        The decimal mark, where the file does not show it.
+    trust_values : bool
+        Accept values that look like missing codes, another unit, or one id for several children.
 
-    Every row that is left out or merged is in the cohort's `audit`. Rows are numbered from 0 in a
-    frame, as a spreadsheet shows them in CSV and Excel, and from 1 in other formats.
+    Returns
+    -------
+    Cohort
+        One row a visit, sorted by child and age. Its index is the input row: from 0 in a frame, as
+        a spreadsheet shows it in text and Excel, and from 1 in other formats.
+
+    Raises
+    ------
+    DataError
+        Where the data are ambiguous or implausible. It names the option that settles the matter.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> visits = pd.DataFrame(
+    ...     {"child": [1, 1, 2], "days": [0, 95, 88], "sex": "F", "cm": [49.5, 60.1, None]}
+    ... )
+    >>> jg.read_cohort(
+    ...     visits, id="child", age="days", age_unit="days", outcome="zlen", sex="sex", length="cm"
+    ... )
     """
-    given = ReadOptions.of(id=id, age=age, age_unit=age_unit, outcome=outcome, **options)
+    given = ReadOptions.of(**passed_on(locals(), "source"))
     table = read_table(source, given)
     used = names.with_id_and_age(given, table.frame)
     if not used.id:
@@ -66,21 +189,15 @@ def read_cohort(
         raise DataError(f"The outcome {records.options.outcome!r} is also the id or the age.")
     clusters.settle(records)
     ids.check_shared(records)
-    sex = preparing.settle_details(records, scored=score is not None)
+    sexes = preparing.settle_details(records, scored=score is not None)
     details.spread_baseline(records)
     other = measures.of_other_measures(records, records.options.columns(roles))
     measures.join(records, records.options.columns(["weight"] if "weight" in roles else roles))
     records.mark("dropped", OTHER_MEASURE, other)
-    unusable = _compute_outcome(records, score, sex) if score else _supplied_outcome(records)
+    unusable = _compute_outcome(records, score, sexes) if score else _supplied_outcome(records)
     cohort = build_cohort(records, unusable, set_aside)
     return replace(
         cohort, sources=tuple(Path(p).expanduser().resolve() for p in given.paths(source))
-    )
-
-
-if read_cohort.__doc__:
-    read_cohort.__doc__ = read_cohort.__doc__.format(
-        options=described(without=["id", "age", "age_unit", "outcome"])
     )
 
 

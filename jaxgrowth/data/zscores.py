@@ -1,5 +1,6 @@
 """Z-scores for every row of a table, and measurements from z-scores."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,8 +28,10 @@ from jaxgrowth.data.standards import codes, scores, who
 from jaxgrowth.data.standards.measurements import Measured, measure, possible_scores
 from jaxgrowth.errors import DataError, require_choice, unknown
 from jaxgrowth.files import PathLike
+from jaxgrowth.signatures import passed_on, suggests_options
 
 
+@suggests_options
 def who_zscores(
     frame: pd.DataFrame | Any,
     *,
@@ -43,36 +46,67 @@ def who_zscores(
     muac: Readings = None,
     gestational_age: str | None = None,
     gestational_age_unit: str | None = None,
-    **options: Any,
+    id: str | Sequence[str] | None = None,
+    height: Readings = None,
+    male: str | int | None = None,
+    weight_unit: str = "kg",
+    length_unit: str = "cm",
+    head_unit: str = "cm",
+    muac_unit: str = "cm",
+    birth_date: str | None = None,
+    visit_date: str | None = None,
+    birth_day: int | None = None,
+    whole_ages: str | None = None,
+    children: PathLike | pd.DataFrame | Any = None,
+    missing: Sequence | Mapping = (),
+    date_order: str | None = None,
+    converted_dates: str | None = None,
+    decimal: str | None = None,
+    trust_values: bool = False,
 ) -> pd.DataFrame:
     """Scores under the WHO Child Growth Standards, as WHO's software gives them but unrounded.
 
-    `sex`, `age`, `position`, `oedema` and the measurements `weight`, `length`, `head` and `muac`
-    name columns of `frame`, which is a pandas, Polars or Arrow frame. A list of columns holds
-    repeated readings. `age_unit` is "days", "weeks", "months" or "years". With the column
-    `gestational_age`, in the `gestational_age_unit` "days" or "weeks", preterm infants are scored
-    by INTERGROWTH-21st's standards and then at their corrected age. `options` are those of
-    `read_cohort`, for units, dates, codes and layouts.
+    Parameters
+    ----------
+    frame : data frame
+        One row a visit, in pandas, Polars or Arrow. It is never modified.
+    sex : str
+        The column of sex: 1/2 (1 is male), M/F or words.
+    age : str
+        The column of ages.
+    age_unit : {"days", "weeks", "months", "years"}
+        The unit of those ages.
+    weight, length, height, head, muac : str or list of str, optional
+        Columns of measurements, of which one is needed. A list holds repeated readings.
+    gestational_age : str, optional
+        The column of gestational age at birth. Preterm infants are then scored by
+        INTERGROWTH-21st's standards, and later at their corrected age.
+    id : str or list of str, optional
+        With it, a child's details are shared between its rows, and a weight and a length on
+        separate rows are joined.
+    male, position, oedema, missing, children, trust_values
+        As in `read_cohort`: codes and further columns.
+    weight_unit, length_unit, head_unit, muac_unit, gestational_age_unit, decimal
+        As in `read_cohort`: units.
+    birth_date, visit_date, date_order, converted_dates, birth_day, whole_ages
+        As in `read_cohort`: dates and ages.
 
-    The result, on the frame's index, has the scores `zlen`, `zwei`, `zwfl`, `zbmi`, `zhc` and
-    `zac`, then their flags `flen`, ...: 1 for implausible, 0 if not, NaN with no score.
+    Returns
+    -------
+    DataFrame
+        On the frame's index, the scores `zlen`, `zwei`, `zwfl`, `zbmi`, `zhc` and `zac`. Then their
+        flags `flen` and so on: 1 for implausible, 0 if not, and NaN with no score.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> visits = pd.DataFrame({"sex": ["F", "M"], "days": [95, 400], "kg": [5.2, 7.6]})
+    >>> scores = jg.who_zscores(visits, sex="sex", age="days", age_unit="days", weight="kg")
+    >>> scores[["zwei", "fwei"]].round(2)
     """
+    given = ReadOptions.of(**passed_on(locals(), "frame"))
     if is_path(frame):
         raise DataError("who_zscores takes a DataFrame. For a file, use read_cohort.")
-    given = ReadOptions.of(
-        sex=sex,
-        age=age,
-        age_unit=age_unit,
-        weight=weight,
-        length=length,
-        position=position,
-        oedema=oedema,
-        head=head,
-        muac=muac,
-        gestational_age=gestational_age,
-        gestational_age_unit=gestational_age_unit,
-        **options,
-    )
     table = read_table(frame, given)
     columns = _score(preparing.tidy(table, given, covariates=False), table)
     order = [*who.NEEDS, *map(_flag_name, who.NEEDS)]
@@ -185,12 +219,37 @@ def who_measurement(
     gestational_age: ArrayLike | None = None,
     gestational_age_unit: str | None = None,
 ) -> Any:
-    """The measurement in kg, cm or kg/m² at which `score` equals `z`: the inverse of a score.
+    """The measurement that has a given z-score: the inverse of `who_zscores`.
 
-    `sex`, `age` (in `age_unit`), `length` and `gestational_age` (in `gestational_age_unit`) are
-    values, not column names, and broadcast together. Lengths are lying before day 731 and standing
-    from then on. `"zwfl"` needs `length`; without an age it takes lengths from 87 cm as standing.
-    The result is NaN where the standards have no value.
+    The arguments are values, not column names, and broadcast together.
+
+    Parameters
+    ----------
+    score : {"zlen", "zwei", "zwfl", "zbmi", "zhc", "zac"}
+        The standard. Synonyms such as "haz" will do.
+    z : float or array
+        The z-scores.
+    sex : str, int or array
+        1/2 (1 is male), M/F or words.
+    age : float or array, optional
+        Only "zwfl" can do without it, and then takes lengths from 87 cm as standing.
+    age_unit : {"days", "weeks", "months", "years"}
+        The unit of `age`.
+    length : float or array, optional
+        In cm, for "zwfl". Lengths are lying before day 731, and standing from then on.
+    gestational_age : float or array, optional
+        At birth, for preterm infants.
+    gestational_age_unit : {"days", "weeks"}, optional
+        The unit of `gestational_age`.
+
+    Returns
+    -------
+    float or array
+        In kg, cm or kg/m². It is NaN where the standards have no value.
+
+    Examples
+    --------
+    >>> jg.who_measurement("zwei", [-2, 0, 2], sex="girl", age=12, age_unit="months").round(1)
     """
     name = names.who_score(score)
     if name is None:

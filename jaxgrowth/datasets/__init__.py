@@ -1,6 +1,19 @@
 """Simulated example cohorts."""
 
 from jaxgrowth.datasets.length_for_age import length_for_age
-from jaxgrowth.datasets.two_site import TWO_SITE_DESIGN, TWO_SITE_MODEL, TWO_SITE_PARAMS, two_site
+from jaxgrowth.datasets.two_site import (
+    TWO_SITE_DESIGN,
+    TWO_SITE_MODEL,
+    TWO_SITE_PARAMS,
+    two_site,
+    two_site_fit,
+)
 
-__all__ = ["TWO_SITE_DESIGN", "TWO_SITE_MODEL", "TWO_SITE_PARAMS", "length_for_age", "two_site"]
+__all__ = [
+    "TWO_SITE_DESIGN",
+    "TWO_SITE_MODEL",
+    "TWO_SITE_PARAMS",
+    "length_for_age",
+    "two_site",
+    "two_site_fit",
+]

@@ -22,10 +22,26 @@ _PARAMS = {
 
 
 def length_for_age(n_children: int = 373, seed: int = 0) -> Cohort:
-    """Simulated length-for-age z-scores, with the columns id, agedays and zlen.
+    """Simulated length-for-age z-scores, like those of the velocity paper's Vellore cohort.
 
     Children enrol in their first two months and are seen monthly to 2 years, with some visits
     missed. One in 15 leaves within four visits. They falter from about -0.9 to -2.0 in a year.
+
+    Parameters
+    ----------
+    n_children : int
+        The cohort's size.
+    seed : int
+        Decides the cohort.
+
+    Returns
+    -------
+    Cohort
+        With the columns `id`, `agedays` and `zlen`.
+
+    Examples
+    --------
+    >>> jg.datasets.length_for_age(200)
     """
     design = Design(
         n_children,

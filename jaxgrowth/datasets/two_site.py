@@ -1,6 +1,7 @@
 """A simulated cohort like the two MAL-ED sites to which the cubic SDE was first fitted."""
 
 from dataclasses import replace
+from functools import cache
 from types import MappingProxyType
 
 import numpy as np
@@ -8,6 +9,9 @@ import numpy as np
 from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.analyses.simulation.simulator import simulate
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
+from jaxgrowth.inference.maximum_likelihood.fitting import fit
+from jaxgrowth.inference.results.fit import Fit
+from jaxgrowth.models.sde.growth import GrowthSDE
 from jaxgrowth.models.sde.polynomial import PolynomialSDE
 
 TWO_SITE_MODEL = PolynomialSDE(
@@ -55,6 +59,43 @@ TWO_SITE_DESIGN = Design(
 
 
 def two_site(n_children: int = 460, seed: int = 0) -> Cohort:
-    """Simulated weight-for-length z-scores, with the columns id, agedays, site and zwfl."""
+    """Simulated weight-for-length z-scores, like those of the SDE paper's two MAL-ED sites.
+
+    Children are seen monthly from birth to two years. The truth is `TWO_SITE_MODEL` with
+    `TWO_SITE_PARAMS`, on `TWO_SITE_DESIGN`.
+
+    Parameters
+    ----------
+    n_children : int
+        The cohort's size, in both sites together.
+    seed : int
+        Decides the cohort.
+
+    Returns
+    -------
+    Cohort
+        With the columns `id`, `agedays`, `site` and `zwfl`.
+
+    Examples
+    --------
+    >>> jg.datasets.two_site(200)
+    """
     design = replace(TWO_SITE_DESIGN, n_children=n_children)
     return simulate(TWO_SITE_MODEL, design, TWO_SITE_PARAMS, seed=seed)
+
+
+@cache
+def two_site_fit() -> Fit:
+    """A fit to try things on: `GrowthSDE(covariates={"mean": "site"})` on `two_site(200)`.
+
+    Returns
+    -------
+    Fit
+        It is fitted at the first call, and the same one is returned from then on.
+
+    Examples
+    --------
+    >>> fit = jg.datasets.two_site_fit()
+    >>> fit.converged, fit.n_children
+    """
+    return fit(GrowthSDE(covariates={"mean": "site"}), two_site(200))

@@ -23,11 +23,28 @@ from jaxgrowth.storage.results import fit_from, posterior_from
 
 
 def load(path: PathLike, cohort: Cohort | None = None, *, model: Model | None = None) -> Any:
-    """Read the Fit or Posterior that was saved at `path`. An edited file is refused.
+    """Read a saved Fit or Posterior. It runs no code from the file, and refuses an edited one.
 
-    With the `cohort` that was fitted, the log-likelihood is checked and the results for each child
-    are available again. Your own SDE's functions are not saved. To compute anything new from it,
-    pass it as `model`, or for a subclass of `SDE` just define the class first.
+    Parameters
+    ----------
+    path : path
+        What `save` wrote, in this release or an earlier one.
+    cohort : Cohort, optional
+        The cohort that was fitted. With it the log-likelihood is checked, and the results for each
+        child are available again. Forecasts for new children do not need it.
+    model : SDE, optional
+        Your own SDE, since its functions are not saved. For a subclass of `SDE`, it is enough to
+        define the class first.
+
+    Returns
+    -------
+    Fit or Posterior
+        As it was saved.
+
+    Examples
+    --------
+    >>> jg.datasets.two_site_fit().save("fit.json")
+    >>> jg.load("fit.json").n_children
     """
     with read_record(path) as (kind, record):
         cls, build, check, join = _KINDS[kind]

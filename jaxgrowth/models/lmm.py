@@ -58,13 +58,36 @@ class Regression(Process):
 
 
 class LMM(Model):
-    """A linear mixed model. `fixed` and `random` are formulas in model time `t` and the columns.
+    """A linear mixed model, as in nlme and lme4.
 
-    Both have an intercept unless it is removed with "0 +". `random=None` gives no random effects.
-    `residual` is "independent", "ar1" (over visit order) or "car1" (over `t`). With either of the
-    last two, `measurement_error=True` adds an independent error. With any, "robust" adds outliers
-    too. `first_visit` is "auto", "model", "given" or "condition" (both the later visits given the
-    first), or "drop".
+    lme4's `z ~ t + sex + (1 + t | id)` is `LMM("t + sex", "1 + t")`.
+
+    Parameters
+    ----------
+    fixed : str
+        A formula in `t`, the age in years, and the columns. It has an intercept unless that is
+        removed with "0 +".
+    random : str or None
+        A formula for each child's own effects. None gives a plain regression.
+    correlated : bool
+        Whether a child's random effects are correlated.
+    residual : {"independent", "ar1", "car1"}
+        "ar1" runs over visit order. "car1" runs over `t`, and its `rho` is the correlation one unit
+        of `t` apart.
+    measurement_error : {False, True, "robust", "auto"}
+        True adds an independent error beside "ar1" or "car1" residuals. "robust" and "auto" add
+        outliers too, beside any kind.
+    first_visit : {"auto", "model", "given", "condition", "drop"}
+        "model" treats it like any other. "given", or "condition", suits children who were enrolled
+        because of their first value, and "auto" chooses it where first values are plainly cut off.
+        "drop" leaves it out.
+    time_scale : float
+        The days in one unit of model time `t`, which is therefore years by default.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.two_site(200)
+    >>> jg.fit(jg.LMM("t + site"), cohort).params.round(2)
     """
 
     fixed: str

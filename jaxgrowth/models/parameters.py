@@ -34,19 +34,36 @@ _SIGNS = {"real": 0.0, "positive": 1.0, "negative": -1.0}
 
 @dataclass(frozen=True)
 class Parameter:
-    """One of a child's parameters. Covariates and a normal random effect add to it as it stands.
+    """One of a child's parameters, as your own `SDE` declares it.
 
-    Its `role` is "rate", of reversion; "shape", for anything else that the transition depends on
-    nonlinearly; "noise", if it only scales the variance; or "linear", if it only moves the mean.
-    The roles "error", "outlier" and "start" belong to the parameters that jaxgrowth adds.
+    Covariates and a normal random effect add to it as it stands, on the scale of its link.
 
-    It is the `link` ("identity", "log" or "square") of the rate, or of the noise's SD, divided by
-    `factor`. `support` is "real", "positive" or "negative": only children within it are predicted
-    and simulated. With `natural`, results show the value behind the link, though its
-    covariates' effects and its random effect stay on the link's scale.
+    Parameters
+    ----------
+    name : str
+        Its label in results.
+    role : {"rate", "shape", "noise", "linear"}
+        "rate" is that of reversion, and "shape" anything else that the transition depends on
+        nonlinearly. "noise" only scales the variance, and "linear" only moves the mean. The roles
+        "error", "outlier" and "start" belong to the parameters that jaxgrowth adds.
+    link : {"identity", "log", "square"}
+        The parameter is this function of the rate, or of the noise's SD, divided by `factor`.
+    support : {"real", "positive", "negative"}
+        Only children within it are predicted and simulated.
+    factor : float
+        As under `link`: -1 for a parameter that is minus the rate.
+    natural : bool
+        Whether results show the value behind the link. Its covariates' effects and its random
+        effect stay on the link's scale.
+    anchor : float
+        The SD of a weak normal penalty about the starting value, for what some cohorts barely
+        identify. Zero is none.
+    near : str
+        Another parameter's name, to put that penalty on the difference from it.
 
-    An `anchor` is the SD of a weak normal penalty about the starting value, for what some cohorts
-    barely identify. With `near`, the penalty is on the difference from the parameter of that name.
+    Examples
+    --------
+    >>> jg.Parameter("log_rate", "rate", link="log").role
     """
 
     name: str

@@ -10,13 +10,25 @@ OUTLIER_SHARE = 0.015
 
 
 class Typical(NamedTuple):
-    """A parameter's starting value."""
+    """A parameter's starting value, as `SDE.typical` gives it.
+
+    Parameters
+    ----------
+    mean : float
+        The value itself.
+    scale : float
+        How far it might plausibly be from that, or differ between children.
+    rate_power : float
+        The power of the rate that it follows, if the data's level and spread are to stay.
+
+    Examples
+    --------
+    >>> jg.Typical(-0.5, scale=1.0)
+    """
 
     mean: float
     scale: float
-    """How far it might plausibly be from that, or differ between children."""
     rate_power: float = 0.0
-    """The power of the rate that it follows, if the data's level and spread are to stay."""
 
 
 class Guess(NamedTuple):

@@ -14,6 +14,7 @@ from scipy.special import ndtri
 
 from jaxgrowth.analyses.prediction.arguments import populations_of
 from jaxgrowth.analyses.prediction.forecast import forecast
+from jaxgrowth.analyses.prediction.future import Future
 from jaxgrowth.analyses.prediction.smooth import DRAWS, Grid
 from jaxgrowth.analyses.prediction.units import UNITS, in_units
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
@@ -26,6 +27,7 @@ from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.plot import style
 from jaxgrowth.plot.children import one_child
 from jaxgrowth.progress import report
+from jaxgrowth.signatures import passed_on
 
 CENTILES = {3: "3rd", 15: "15th", 50: "50th", 85: "85th", 97: "97th"}
 SIZE = (7.2, 5.0)
@@ -49,18 +51,52 @@ def child_chart(
     units: bool = True,
     sex: str | None = None,
     male: str | int | None = None,
+    future: Future | None = None,
+    spacing: float | None = None,
+    extrapolate: bool = False,
+    plug_in: bool = False,
+    draws: int = DRAWS,
+    nodes: int | None = None,
+    device: str | None = None,
     ax: Axes | None = None,
-    **options: Any,
 ) -> Axes:
     """A child's visits over WHO's centiles, with its true course, likely errors and forecast.
 
-    `child` is its id, unless the `history` holds no other. The forecast is at `ages`, by default
-    for six months, and `options` go to `jaxgrowth.forecast`. Bands have the probability `level`.
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, of any kind.
+    history : Cohort
+        The visits so far.
+    ages : list of float, optional
+        The ages to forecast, in the history's unit.
+    child : optional
+        The child's id, unless the history holds no other.
+    level : float
+        The probability of each band.
+    units : bool
+        Whether to draw centimetres or kilograms, where the outcome is a score for age and the
+        child's sex is known. Otherwise the chart is in z-scores.
+    sex, male
+        As in `in_units`.
+    future, spacing, extrapolate, plug_in, draws, nodes, device
+        As in `jaxgrowth.forecast`.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
 
-    With `units` the chart is in centimetres or kilograms, where the outcome is a score for age and
-    the child's sex is known. `sex` and `male` are as in `in_units`. Otherwise it is in z-scores.
+    Returns
+    -------
+    Axes
+        Save it with `.figure.savefig(path)`.
+
+    Examples
+    --------
+    >>> fit = jg.datasets.two_site_fit()
+    >>> cohort = jg.datasets.two_site(200)
+    >>> ax = jg.plot.child_chart(fit, cohort.select(cohort.ages < 365), child=1)
     """
-    history, populations = one_child(history, child), populations_of(fit, DRAWS)
+    options = passed_on(locals(), "fit", "history", "ages", "child", "units", "sex", "male", "ax")
+    history, populations = one_child(history, child), populations_of(fit, draws)
     support, (first, last) = fit.support.to(history.age_unit), history.ages[[0, -1]]
     score = known_score(history.outcome) or ""
     units = bool(units and score in _AXES and (sex or sex_column(history)))
@@ -72,9 +108,7 @@ def child_chart(
         return in_units(table.assign(value=z), history, sex=sex, male=male)[UNITS[score]].to_numpy()
 
     past = np.linspace(first, last, PAST_POINTS)
-    grid = Grid(
-        fit, history, np.union1d(past, history.ages), options.get("extrapolate", False), None
-    )
+    grid = Grid(fit, history, np.union1d(past, history.ages), extrapolate, device)
     mean, variance, outlier = grid.moments(populations)
     mean, reach = grid.filled(mean), normal_quantile(level) * np.sqrt(grid.filled(variance))
     end = min(last + AHEAD_DAYS / DAYS_PER_UNIT[history.age_unit], support.high)
@@ -82,7 +116,7 @@ def child_chart(
         ages = np.linspace(last + (end - last) / 100, end, AHEAD_POINTS)
     later = None
     if ages is not None and np.max(ages) > last + 1e-9:
-        later = forecast(fit, history, ages, level=level, **options).dropna()
+        later = forecast(fit, history, ages, **options).dropna()
 
     ax, percent = style.one_axes(ax, SIZE), f"{100 * level:g}%"
     if score_in(history.outcome):

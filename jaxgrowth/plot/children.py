@@ -22,9 +22,31 @@ MOST_LINES = 250
 def trajectories(
     cohort: Cohort, *, by: By = None, highlight: int = 3, seed: int = 0, axes: style.Panels = None
 ) -> Figure:
-    """Each group's trajectories and mean, with `highlight` children picked out at random.
+    """The children's trajectories and their mean.
 
     A panel draws a random 250 children at most. Its mean is of all of them.
+
+    Parameters
+    ----------
+    cohort : Cohort
+        The visits.
+    by : str or list of str, optional
+        Columns that describe a child. Each of their groups has a panel.
+    highlight : int
+        How many children to pick out in colour.
+    seed : int
+        Decides which children are drawn.
+    axes : list of Axes, optional
+        Where to draw, one for each panel. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+        Save it with `.savefig(path)`.
+
+    Examples
+    --------
+    >>> figure = jg.plot.trajectories(jg.datasets.two_site(200), by="site")
     """
     groups, rng = group_children(cohort, by), np.random.default_rng(seed)
     support = Support.of(cohort).to(cohort.age_unit)
@@ -78,8 +100,29 @@ def child_fits(
 ) -> Figure:
     """An OU process and a straight line, each fitted to one child alone.
 
-    `children` is an id or a list of them, and defaults to three at random from those who are seen
-    most. The OU's values are its predictions from the visit before. `named=False` hides the ids.
+    The OU's values are its predictions from the visit before.
+
+    Parameters
+    ----------
+    cohort : Cohort
+        The visits.
+    children : optional
+        An id, or a list of them. The default is three at random, of those who are seen most.
+    seed : int
+        Decides that choice.
+    named : bool
+        Whether the titles show the ids.
+    axes : list of Axes, optional
+        Where to draw, one for each panel. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+        Save it with `.savefig(path)`.
+
+    Examples
+    --------
+    >>> figure = jg.plot.child_fits(jg.datasets.two_site(200), [1, 2])
     """
     if children is None:
         often = np.flatnonzero(cohort.counts >= np.quantile(cohort.counts, 0.75))

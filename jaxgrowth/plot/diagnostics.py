@@ -16,7 +16,24 @@ LAGS = 10
 
 
 def residuals(fit: Fit, *, axes: style.Panels = None) -> Figure:
-    """Three panels: `residual_qq`, `residuals_by_age` and `residual_autocorrelation`."""
+    """Three panels: `residual_qq`, `residuals_by_age` and `residual_autocorrelation`.
+
+    Parameters
+    ----------
+    fit : Fit
+        With its data.
+    axes : list of Axes, optional
+        Where to draw, one for each panel. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+        Save it with `.savefig(path)`.
+
+    Examples
+    --------
+    >>> figure = jg.plot.residuals(jg.datasets.two_site_fit())
+    """
     fit.require_converged()
     panels = style.panels(3, axes, size=(3.6, 3.4), share=False)
     for draw, ax in zip((residual_qq, residuals_by_age, residual_autocorrelation), panels):
@@ -25,7 +42,24 @@ def residuals(fit: Fit, *, axes: style.Panels = None) -> Figure:
 
 
 def residual_qq(fit: Fit, *, ax: Axes | None = None) -> Axes:
-    """Against normal quantiles: every extreme residual, and an even spread of the rest."""
+    """The residuals against normal quantiles: every extreme one, and an even spread of the rest.
+
+    Parameters
+    ----------
+    fit : Fit
+        With its data.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        Save it with `.figure.savefig(path)`.
+
+    Examples
+    --------
+    >>> ax = jg.plot.residual_qq(jg.datasets.two_site_fit())
+    """
     values = np.sort(fit.residuals.dropna().to_numpy())
     count, extremes = len(values), np.arange(min(QQ_EXTREMES, len(values)))
     even = (ndtr(np.linspace(-5, 5, QQ_POINTS)) * count).astype(int)
@@ -39,7 +73,24 @@ def residual_qq(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
 
 def residuals_by_age(fit: Fit, *, ax: Axes | None = None) -> Axes:
-    """Their median and central 68% and 95%, in bands of age. The rules are a normal's."""
+    """The residuals' median and central 68% and 95%, in bands of age. The rules are a normal's.
+
+    Parameters
+    ----------
+    fit : Fit
+        With its data.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        Save it with `.figure.savefig(path)`.
+
+    Examples
+    --------
+    >>> ax = jg.plot.residuals_by_age(jg.datasets.two_site_fit())
+    """
     cohort = fit.data.cohort
     table = pd.DataFrame({"age": cohort.ages, "residual": fit.residuals.to_numpy()}).dropna()
     count = np.clip(len(table) // BAND_VISITS, 2, AGE_BANDS)
@@ -60,7 +111,24 @@ def residuals_by_age(fit: Fit, *, ax: Axes | None = None) -> Axes:
 
 
 def residual_autocorrelation(fit: Fit, *, ax: Axes | None = None) -> Axes:
-    """Between a child's residuals some visits apart, with the 95% range of chance."""
+    """The correlation of a child's residuals some visits apart, with the 95% range of chance.
+
+    Parameters
+    ----------
+    fit : Fit
+        With its data.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        Save it with `.figure.savefig(path)`.
+
+    Examples
+    --------
+    >>> ax = jg.plot.residual_autocorrelation(jg.datasets.two_site_fit())
+    """
     child, values = fit.data.cohort.child, fit.residuals.to_numpy()
     child, values = child[np.isfinite(values)], values[np.isfinite(values)]
     values, rows = (values - values.mean()) / values.std(), []

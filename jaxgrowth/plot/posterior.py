@@ -32,7 +32,29 @@ def _chosen(posterior: "Posterior", parameters: Labels) -> list[str]:
 def traces(
     posterior: "Posterior", parameters: Labels = None, *, axes: Sequence[Axes] | None = None
 ) -> Figure:
-    """Each chain's path, a panel for each parameter. Marks along the foot are divergences."""
+    """Each chain's path, a panel for each parameter. Marks along the foot are divergences.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        What `sample` returned.
+    parameters : str or list of str, optional
+        Their labels. The default is all of them.
+    axes : list of Axes, optional
+        Where to draw, one for each panel. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+        Save it with `.savefig(path)`.
+
+    Examples
+    --------
+    >>> model = jg.OU(first_visit="condition", measurement_error=False)
+    >>> cohort = jg.datasets.two_site(60)
+    >>> posterior = jg.sample(model, cohort, draws=300, chains=2, progress=False)
+    >>> figure = jg.plot.traces(posterior, ["alpha", "beta"])
+    """
     chosen, labels = _chosen(posterior, parameters), posterior.spec.parameters.labels
     panels = style.panels(len(chosen), axes, size=(3.2, 1.6), share=False)
     r_hat = posterior.summary()["r_hat"]
@@ -60,9 +82,32 @@ def posterior_intervals(
     level: float = 0.95,
     axes: Sequence[Axes] | None = None,
 ) -> Figure:
-    """The median, the central half and the `level` interval, under the draws' histogram.
+    """Each parameter's median, central half and interval, under the histogram of its draws.
 
-    Each parameter has a scale of its own. Zero is marked where it is in view.
+    Each has a scale of its own. Zero is marked where it is in view.
+
+    Parameters
+    ----------
+    posterior : Posterior
+        What `sample` returned.
+    parameters : str or list of str, optional
+        Their labels. The default is all of them.
+    level : float
+        The probability of each interval.
+    axes : list of Axes, optional
+        Where to draw, one for each panel. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+        Save it with `.savefig(path)`.
+
+    Examples
+    --------
+    >>> model = jg.OU(first_visit="condition", measurement_error=False)
+    >>> cohort = jg.datasets.two_site(60)
+    >>> posterior = jg.sample(model, cohort, draws=300, chains=2, progress=False)
+    >>> figure = jg.plot.posterior_intervals(posterior, ["alpha", "beta"])
     """
     chosen, draws = _chosen(posterior, parameters), posterior.draws
     wide, half = posterior.summary(level), posterior.summary(0.5)

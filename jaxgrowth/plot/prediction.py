@@ -12,20 +12,25 @@ from matplotlib.ticker import PercentFormatter
 from scipy.ndimage import gaussian_filter1d
 
 from jaxgrowth.analyses.epidemiology.prevalence import prevalence as prevalence_table
+from jaxgrowth.analyses.prediction.forecast import DRAWS
 from jaxgrowth.analyses.prediction.forecast import forecast as forecast_table
+from jaxgrowth.analyses.prediction.future import Future
 from jaxgrowth.analyses.prediction.population_mean import population_mean as mean_table
-from jaxgrowth.analyses.prediction.streams import COLUMNS
+from jaxgrowth.analyses.prediction.streams import COLUMNS, PAPER_Z
 from jaxgrowth.analyses.prediction.streams import streams as streams_table
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.standards.words import low_in_words
 from jaxgrowth.errors import DataError, JaxgrowthError
 from jaxgrowth.inference.estimands.groups import By, Groups, group_children, model_groups
+from jaxgrowth.inference.estimands.numbers import Numbers
 from jaxgrowth.inference.estimands.observed import all_round_ages, observed_means
+from jaxgrowth.inference.estimands.profiles import Setting
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.results.support import Support
 from jaxgrowth.plot import style
 from jaxgrowth.plot.children import one_child
+from jaxgrowth.signatures import passed_on
 
 MARGIN = 0.11  # of the ages, for each density beside the streams
 FEW_VISITS = 10
@@ -58,13 +63,38 @@ def population_mean(
     *,
     by: By = "auto",
     level: float = 0.95,
+    ages: Numbers | None = None,
+    at: Setting | None = None,
+    extrapolate: bool = False,
+    draws: int = 400,
+    device: str | None = None,
     axes: style.Panels = None,
-    **options: Any,
 ) -> Figure:
-    """Each fit's mean and confidence band by group, over the means of the first fit's data.
+    """Each fit's mean by age, with its confidence band, over the observed means.
 
-    `fits` is one fit, a list, or a dict by name. `options` go to `jaxgrowth.population_mean`.
+    Parameters
+    ----------
+    fits : Fit or Posterior, or a list or dict of them
+        The observed means are of the first one's data. A dict's keys name the curves.
+    by : str, list of str or None
+        Each group has a panel. "auto" is the first model's categorical covariates.
+    level : float
+        The probability of each band.
+    ages, at, extrapolate, draws, device
+        As in `jaxgrowth.population_mean`. By default the ages span those supported.
+    axes : list of Axes, optional
+        Where to draw, one for each panel. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+        Save it with `.savefig(path)`.
+
+    Examples
+    --------
+    >>> figure = jg.plot.population_mean(jg.datasets.two_site_fit())
     """
+    options = passed_on(locals(), "fits", "by", "ages", "axes")
     if isinstance(fits, Mapping):
         named = list(fits.items())
     else:
@@ -79,10 +109,8 @@ def population_mean(
     groups = group_children(cohort, by)
     panels = style.panels(len(groups.keys), axes)
     for j, (name, fit) in enumerate(named):
-        given: dict[str, Any] = {
-            "ages": np.linspace(fit.support.low, fit.support.high, 96)
-        } | options
-        table = mean_table(fit, by=by, level=level, **given)
+        grid = np.linspace(fit.support.low, fit.support.high, 96) if ages is None else ages
+        table = mean_table(fit, by=by, ages=grid, **options)
         for k, ax in enumerate(panels):
             own = _rows_of(table, groups, k)
             ax.fill_between(
@@ -106,18 +134,45 @@ def prevalence(
     threshold: float = -2,
     by: By = None,
     level: float = 0.95,
+    ages: Numbers | None = None,
+    at: Setting | None = None,
+    extrapolate: bool = False,
+    draws: int = 400,
+    device: str | None = None,
     axes: style.Panels = None,
-    **options: Any,
 ) -> Figure:
-    """The share under `threshold` that the fit implies, with its band, over the observed shares.
+    """The share under a threshold that a fit implies, with its band, over the observed shares.
 
-    `options` go to `jaxgrowth.prevalence`.
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        With its data.
+    threshold : float
+        The value under which a child counts as low.
+    by : str or list of str, optional
+        Columns that describe a child. Each of their groups has a panel.
+    level : float
+        The probability of the band.
+    ages, at, extrapolate, draws, device
+        As in `jaxgrowth.prevalence`. By default the ages span those supported.
+    axes : list of Axes, optional
+        Where to draw, one for each panel. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+        Save it with `.savefig(path)`.
+
+    Examples
+    --------
+    >>> figure = jg.plot.prevalence(jg.datasets.two_site_fit())
     """
+    options = passed_on(locals(), "fit", "ages", "axes")
     cohort, support = fit.data.cohort, fit.support
-    shared: dict[str, Any] = {"threshold": threshold, "by": by, "level": level}
-    given: dict[str, Any] = {"ages": np.linspace(support.low, support.high, 64)} | options
-    table, ages = prevalence_table(fit, **shared, **given), all_round_ages(cohort, support)
-    seen, groups = prevalence_table(cohort, ages, **shared), group_children(cohort, by)
+    grid = np.linspace(support.low, support.high, 64) if ages is None else ages
+    table, ages = prevalence_table(fit, grid, **options), all_round_ages(cohort, support)
+    seen = prevalence_table(cohort, ages, threshold=threshold, by=by, level=level)
+    groups = group_children(cohort, by)
     panels = style.panels(len(groups.keys), axes)
     for k, ax in enumerate(panels):
         own, observed = _rows_of(table, groups, k), _rows_of(seen, groups, k)
@@ -140,16 +195,41 @@ def streams(
     paths: pd.DataFrame | None = None,
     *,
     by: By = None,
+    seed: int = 0,
+    start_ages: Numbers | None = None,
+    start_z: Numbers = PAPER_Z,
+    step: float | None = None,
+    end: float | None = None,
+    extrapolate: bool = False,
+    device: str | None = None,
     axes: style.Panels = None,
-    **options: Any,
 ) -> Figure:
     """The streams, between the densities of the children's first and last values.
 
-    `paths` is what `jaxgrowth.streams` returned. Without it they are found now, with `options`.
+    Parameters
+    ----------
+    fit : Fit
+        Of an SDE, with its data.
+    paths : DataFrame, optional
+        What `jaxgrowth.streams` returned. Without it they are found now.
+    by, seed, start_ages, start_z, step, end, extrapolate, device
+        As in `jaxgrowth.streams`, where there are no `paths`. Each group has a panel.
+    axes : list of Axes, optional
+        Where to draw, one for each panel. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+        Save it with `.savefig(path)`.
+
+    Examples
+    --------
+    >>> figure = jg.plot.streams(jg.datasets.two_site_fit(), start_ages=183)
     """
+    options = passed_on(locals(), "fit", "paths", "axes")
     if not isinstance(fit, Fit):
         raise JaxgrowthError("Give the fit first, as in plot.streams(fit, by='site').")
-    paths = streams_table(fit, by=by, **options) if paths is None else paths
+    paths = streams_table(fit, **options) if paths is None else paths
     cohort = fit.data.cohort
     groups = group_children(cohort, [name for name in paths.columns if name not in COLUMNS])
     panels = style.panels(len(groups.keys), axes, columns=2, size=(5.4, 4.4))
@@ -209,13 +289,48 @@ def forecast(
     child: Any = None,
     levels: Sequence[float] = (0.5, 0.9),
     threshold: float = -2,
+    future: Future | None = None,
+    spacing: float | None = None,
+    extrapolate: bool = False,
+    plug_in: bool = False,
+    draws: int = DRAWS,
+    nodes: int | None = None,
+    device: str | None = None,
     ax: Axes | None = None,
-    **options: Any,
 ) -> Axes:
-    """A fan of intervals for one child, whose id is `child` unless the history holds no other.
+    """One child's visits, and a fan of forecast intervals.
 
-    `ages` and `options` go to `jaxgrowth.forecast`.
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, of any kind.
+    history : Cohort
+        The visits so far.
+    ages : list of float, optional
+        The ages to forecast, in the history's unit.
+    child : optional
+        The child's id, unless the history holds no other.
+    levels : list of float
+        The probability of each interval.
+    threshold : float
+        Where to draw a line.
+    future, spacing, extrapolate, plug_in, draws, nodes, device
+        As in `jaxgrowth.forecast`.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        Save it with `.figure.savefig(path)`.
+
+    Examples
+    --------
+    >>> fit = jg.datasets.two_site_fit()
+    >>> cohort = jg.datasets.two_site(200)
+    >>> ax = jg.plot.forecast(fit, cohort.select(cohort.ages < 365), child=1)
     """
+    options = passed_on(locals(), "fit", "history", "ages", "child", "levels", "ax")
     history = one_child(history, child)
     ordered = sorted(levels, reverse=True)
     tables = [forecast_table(fit, history, ages, level=level, **options) for level in ordered]

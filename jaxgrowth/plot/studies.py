@@ -23,10 +23,29 @@ _MAX_ROWS = 120
 
 
 def power_curves(result: "Power", *, x: str | None = None, ax: Axes | None = None) -> Axes:
-    """Power with its Monte Carlo intervals, against `x`.
+    """Power, with its Monte Carlo intervals.
 
-    That is "n_children", "clusters", "visits" or "effect": by default whichever takes most values.
-    The others make the curves. `result` is from `power`, and `ax` is where to draw.
+    Parameters
+    ----------
+    result : Power
+        What `power` returned.
+    x : {"n_children", "clusters", "visits", "effect"}, optional
+        What to draw it against: by default whichever takes most values. The others make the curves.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        Save it with `.figure.savefig(path)`.
+
+    Examples
+    --------
+    >>> pilot = jg.datasets.two_site_fit()
+    >>> design = jg.Design(200, [6, 12, 18], "months", groups={"site": ["SA", "TZ"]})
+    >>> effect = jg.Effect(0.5, at=18, start=6)
+    >>> result = jg.power(pilot, design, effect=effect, n_children=[50, 200], replicates=5)
+    >>> ax = jg.plot.power_curves(result)
     """
     table = result.table
     labels = {"clusters": "Clusters", "n_children": "Children", "visits": "Visits a child"}
@@ -63,7 +82,32 @@ def performance(
     measures: Sequence[str] = ("bias", "coverage", "rejection"),
     axes: Sequence[Axes] | None = None,
 ) -> Figure:
-    """A panel for each measure, with 95% Monte Carlo intervals, and a colour for each scenario."""
+    """Each method's performance, with 95% Monte Carlo intervals and a colour for each scenario.
+
+    Parameters
+    ----------
+    result : Study
+        What `study` returned.
+    terms : str or list of str, optional
+        The default is all of them.
+    measures : list of str
+        A panel for each: "bias", "empirical_se", "model_se", "rmse", "coverage" or "rejection".
+    axes : list of Axes, optional
+        Where to draw, one for each panel. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+        Save it with `.savefig(path)`.
+
+    Examples
+    --------
+    >>> pilot = jg.datasets.two_site_fit()
+    >>> design = jg.Design(200, [6, 12, 18], "months", groups={"site": ["SA", "TZ"]})
+    >>> effect = jg.Effect(0.5, at=18, start=6)
+    >>> scenario = jg.Scenario(pilot, design, effect=effect)
+    >>> figure = jg.plot.performance(jg.study(scenario, ["change", "ancova"], replicates=5))
+    """
     table = result.table.reset_index()
     measures = [measures] if isinstance(measures, str) else measures
     for name in measures:
@@ -107,7 +151,25 @@ def performance(
 
 
 def predictive_bands(check: "PredictiveCheck", *, axes: Sequence[Axes] | None = None) -> Figure:
-    """For each group: percentiles, prevalence and incidence by age, over their simulated bands."""
+    """For each group: percentiles, prevalence and incidence by age, over their simulated bands.
+
+    Parameters
+    ----------
+    check : PredictiveCheck
+        What `predictive_check` returned.
+    axes : list of Axes, optional
+        Where to draw, one for each panel. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+        Save it with `.savefig(path)`.
+
+    Examples
+    --------
+    >>> check = jg.predictive_check(jg.datasets.two_site_fit(), replicates=10)
+    >>> figure = jg.plot.predictive_bands(check)
+    """
     groups = check.table.groupby("group", sort=False, dropna=False, observed=True)
     panels = style.panels(3 * len(groups), axes, size=(4.0, 3.2), share=False)
     below = f"below {check.threshold:g}"

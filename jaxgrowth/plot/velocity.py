@@ -27,8 +27,30 @@ def velocity_trajectories(
 ) -> Axes:
     """Children's visits, with their unconditional (dashed) and conditional (solid) slopes.
 
-    Both lines pass through the child's mean, and the conditional one shows a slope only. Without
-    `ids`, two unnamed children are shown who have like unconditional slopes but unlike baselines.
+    Both lines pass through the child's mean, and the conditional one shows a slope only.
+
+    Parameters
+    ----------
+    tables : VelocityTables
+        What `velocity_tables` returned.
+    ids : list, optional
+        The children. The default is two unnamed ones, with like unconditional slopes but unlike
+        baselines.
+    density : int or "all", optional
+        Which of the tables' densities to show. The default is the last.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        Save it with `.figure.savefig(path)`.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.length_for_age(200)
+    >>> tables = jg.velocity_tables(cohort, start=0, end=365.25, densities=["all"])
+    >>> ax = jg.plot.velocity_trajectories(tables, ids=[1, 2])
     """
     at = _at(tables, density)
     cohort, series = at.selection.cohort, at.series
@@ -56,9 +78,31 @@ def velocity_against_baseline(
     density: Density | None = None,
     axes: Axes | Sequence[Axes] | None = None,
 ) -> Figure:
-    """Standardised velocity against baseline, a panel a metric. A tilt is regression to the mean.
+    """Standardised velocity against baseline. A tilt is regression to the mean.
 
     The line and r use every child; at most 3,000 are drawn.
+
+    Parameters
+    ----------
+    tables : VelocityTables
+        What `velocity_tables` returned.
+    metrics : list of str
+        A panel for each. The default is all five.
+    density : int or "all", optional
+        Which of the tables' densities to show. The default is the last.
+    axes : list of Axes, optional
+        Where to draw, one for each panel. The default is a new figure.
+
+    Returns
+    -------
+    Figure
+        Save it with `.savefig(path)`.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.length_for_age(200)
+    >>> tables = jg.velocity_tables(cohort, start=0, end=365.25, densities=["all"])
+    >>> figure = jg.plot.velocity_against_baseline(tables, ["delta", "crs"])
     """
     at, metrics = _at(tables, density), _checked(metrics)
     baseline = at.children["baseline"].to_numpy()
@@ -85,7 +129,30 @@ def velocity_roc(
     density: Density | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """How well each metric predicts the later event."""
+    """How well each metric predicts the later event.
+
+    Parameters
+    ----------
+    tables : VelocityTables
+        What `velocity_tables` returned.
+    metrics : list of str
+        A curve for each. The default is all five.
+    density : int or "all", optional
+        Which of the tables' densities to show. The default is the last.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        Save it with `.figure.savefig(path)`.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.length_for_age(200)
+    >>> tables = jg.velocity_tables(cohort, start=0, end=365.25, densities=["all"])
+    >>> ax = jg.plot.velocity_roc(tables, ["random_slope", "crs"])
+    """
     density = _at(tables, density).density
     curves = {metric: tables.roc(metric, density) for metric in _checked(metrics)}
     ax = style.one_axes(ax, (5.6, 5.4))
@@ -99,7 +166,26 @@ def velocity_roc(
 
 
 def mean_trajectory(tables: VelocityTables, *, ax: Axes | None = None) -> Axes:
-    """The mean of all visits by age, against the straight line that the slopes assume."""
+    """The mean of all visits by age, against the straight line that the slopes assume.
+
+    Parameters
+    ----------
+    tables : VelocityTables
+        What `velocity_tables` returned.
+    ax : Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    Axes
+        Save it with `.figure.savefig(path)`.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.length_for_age(200)
+    >>> tables = jg.velocity_tables(cohort, start=0, end=365.25, densities=["all"])
+    >>> ax = jg.plot.mean_trajectory(tables)
+    """
     selection = _at(tables, None).selection
     cohort, series = selection.cohort, selection.series
     visits = pd.DataFrame({"age": series.years / in_years(cohort), "value": series.values})

@@ -38,10 +38,28 @@ def write_report(
     sections: Iterable[Section] = (),
     by: By = "auto",
 ) -> None:
-    """Write one self-contained HTML page about `fit`, a Fit or a Posterior, to `path`.
+    """Write one self-contained HTML page about a fit.
 
-    `comparison` is a table from `compare`, or the fits to compare, and `sections` are added at the
-    end. `by` groups the figures: by default on the model's categorical covariates.
+    It has the results, the audit of the data, the model, the estimates, diagnostics and figures. It
+    names no child, but its figures do draw single children's trajectories.
+
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, of any kind.
+    path : path
+        The file to write, which may not be one that the cohort was read from.
+    comparison : DataFrame, or list or dict of Fit, optional
+        A table from `compare`, or the fits to compare.
+    sections : list, optional
+        Further sections from `jaxgrowth.report.page`, to add at the end.
+    by : str, list of str or None
+        The columns that group the figures. "auto" is the model's categorical covariates.
+
+    Examples
+    --------
+    >>> fit = jg.fit(jg.LMM("t"), jg.datasets.two_site(60))
+    >>> jg.write_report(fit, "report.html")
     """
     cohort = fit.bound.cohort if fit.bound else None
     sources, failure = cohort.sources if cohort else (), getattr(fit, "failure", "")

@@ -24,12 +24,29 @@ def check_tables_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) 
 def write_tables(
     tables: Any, path: PathLike, *, inputs: Iterable[PathLike | None] = ()
 ) -> list[Path]:
-    """Write results to `path`, never over one of the files `inputs`, and return the files written.
+    """Write results as Markdown for a manuscript, or as files of numbers.
 
-    `tables` is a DataFrame, a dict of them by name, a Fit or a Posterior, or what `Fit.results`,
-    `episodes`, `velocity_tables` or `compare_velocity` returns. With the suffix .md they are one
-    Markdown file, rounded for reading. With .csv, .tsv, .xlsx or .parquet the numbers are whole,
-    and each of several tables has its own file: results.csv becomes results-means.csv and so on.
+    Parameters
+    ----------
+    tables : result, DataFrame or dict of DataFrame
+        A Fit or a Posterior, what `Fit.results`, `episodes`, `velocity_tables` or
+        `compare_velocity` returns, or your own tables.
+    path : path
+        With the suffix .md, one file, rounded for reading. With .csv, .tsv, .xlsx or .parquet every
+        digit is kept, and each of several tables has its own file: results.csv becomes
+        results-means.csv and so on.
+    inputs : list of path, optional
+        Files that must not be written over, beside those that the cohort was read from.
+
+    Returns
+    -------
+    list of Path
+        The files written.
+
+    Examples
+    --------
+    >>> written = jg.write_tables(jg.datasets.two_site_fit().results(), "results.csv")
+    >>> [path.name for path in written]
     """
     bound = getattr(tables, "bound", None)
     inputs = [*inputs, *(bound.cohort.sources if bound else getattr(tables, "sources", ()))]

@@ -26,7 +26,25 @@ _MEANINGS = {
 def write_velocity_report(
     tables: VelocityTables | VelocityComparison, path: PathLike, *, density: Density | None = None
 ) -> None:
-    """Write the tables, and the figures at one `density`, by default the last."""
+    """Write the velocity tables and their figures as one self-contained HTML page.
+
+    It holds no ids, but its figures show children's points.
+
+    Parameters
+    ----------
+    tables : VelocityTables or VelocityComparison
+        What `velocity_tables` or `compare_velocity` returned.
+    path : path
+        The file to write, which may not be one that the cohort was read from.
+    density : int or "all", optional
+        Which of the tables' densities the figures show. The default is the last.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.length_for_age(200)
+    >>> tables = jg.velocity_tables(cohort, start=0, end=365.25, densities=["all"])
+    >>> jg.write_velocity_report(tables, "velocity.html")
+    """
     each = tables.cohorts if isinstance(tables, VelocityComparison) else {"": tables}
     selection = next(iter(each.values())).selection
     cohort, options = selection.cohort, selection.options

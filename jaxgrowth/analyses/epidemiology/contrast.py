@@ -31,17 +31,48 @@ def contrast(
     draws: int = 1000,
     device: str | None = None,
 ) -> pd.DataFrame:
-    """The difference that a covariate makes to the mean at each of `ages`, in the outcome's units.
+    """The difference that a covariate makes to the mean at each age, in the outcome's units.
 
-    Every fitted child is given each level of `column` in turn, and keeps its other covariates. A
-    row is one `level` less the `reference`, which defaults to the model's. For a quantity it is
-    `more` units more than the child has, and the level is "+1" or the like. With `since`, an age,
-    the row is the difference in change from that age. Ages are in the cohort's unit.
+    Every fitted child is given each level in turn, and keeps its other covariates.
 
-    `by` names columns within whose groups to compare, and `at` gives every child one value of other
-    covariates. `lower` and `upper` have the probability `level`, and `p` is for no difference: by
-    the delta method for a Fit, and from `draws` for a Posterior, whose `p` is twice its smaller
-    tail. `extrapolate` and `device` are as in `population_mean`.
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, of any kind.
+    column : str
+        The covariate, which the model must name. One coded 0/1 or 1/2 has levels.
+    ages : float or list of float
+        In the cohort's unit.
+    since : float, optional
+        An earlier age. The rows are then differences in the change from it.
+    reference : optional
+        The level to compare with. The default is the model's.
+    more : float
+        For a quantity, how many units to add to what each child has.
+    by : str or list of str, optional
+        Columns that describe a child. Each of their groups has its own rows.
+    at : dict, optional
+        Gives every child one value of these covariates, as in `{"sex": "F"}`.
+    level : float
+        The probability of each interval.
+    extrapolate : bool
+        Whether to answer at ages far from those at which children were seen.
+    draws : int
+        How many of a Posterior's draws to use.
+    device : {"auto", "cpu", "gpu"}, optional
+        Where to compute. The default is where the fit was made.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `level` and `age`: the `estimate` less the reference's, its `se`, `lower`,
+        `upper` and `p`. For a quantity the level is "+1" or the like. A Fit's are by the delta
+        method. A Posterior's are from its draws, and its `p` is twice the smaller tail.
+
+    Examples
+    --------
+    >>> fit = jg.datasets.two_site_fit()
+    >>> jg.contrast(fit, "site", [365, 730])[["age", "estimate", "lower", "upper"]].round(2)
     """
     query = query_of(fit, COLUMNS, by, at, level, extrapolate, draws, device)
     query.basis.require_covariate(column)

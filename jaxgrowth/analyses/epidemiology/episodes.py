@@ -31,12 +31,24 @@ _PARTNERS = {"zwfl": "zlen", "zlen": "zwfl"}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Episodes(Shown):
-    """What `episodes` found. Ages are in the cohort's unit."""
+    """What `episodes` found. Print it for the tables. Ages are in the cohort's unit.
+
+    Attributes
+    ----------
+    figures : DataFrame
+        A row for each group, band of age and `measure`: its `estimate`, `se`, `lower` and `upper`,
+        and the `events` behind it, out `of` so many child-years, children or episodes. Rows for all
+        ages have no `age_from` and `age_to`.
+    listed, title, remarks, age_unit, gap_days, sources
+        For the package's own use.
+
+    Examples
+    --------
+    >>> figures = jg.episodes(jg.datasets.two_site(200)).figures
+    >>> figures.query("measure == 'ever low'")[["estimate", "events", "of"]].round(2)
+    """
 
     figures: pd.DataFrame
-    """A row for each group, band of age and `measure`: its `estimate`, `se`, `lower` and `upper`,
-    and the `events` behind it, out `of` so many child-years, children or episodes. Rows for all
-    ages have no `age_from` and `age_to`."""
     listed: pd.DataFrame | None
     title: str
     remarks: tuple[str, ...]
@@ -78,20 +90,46 @@ def episodes(
     draws: int = 40,
     seed: int = 0,
 ) -> Episodes:
-    """Episodes under `threshold`: their incidence, duration, recovery and relapse.
+    """Episodes of wasting or stunting: their incidence, duration, recovery and relapse.
 
     A child crosses the threshold midway between two visits on opposite sides of it. An episode
     starts at a downward crossing, or at a first visit that is low. It ends at the first upward
     crossing after which the child is seen to stay up for `recovery_days`, or else is censored.
 
-    The figures are for each group of the columns `by`, at all ages and between the ages `bands`, in
-    the cohort's unit. Intervals have the probability `level`. `other` is the column of a second
-    score, whose overlap with the outcome is counted. By default it is length-for-age for
-    weight-for-length and the reverse, where the cohort has it. None leaves it out.
+    Parameters
+    ----------
+    source : Cohort, Fit or Posterior
+        A Cohort gives what was observed. A fit gives what it implies for its children.
+    threshold : float
+        The value under which a child counts as low.
+    recovery_days : float
+        How long a child must stay up to have recovered.
+    by : str or list of str, optional
+        Columns that describe a child. Each of their groups has its own rows.
+    bands : list of float, optional
+        The ages that bound the bands, in the cohort's unit. The default ones end at 3, 6, 12, 18,
+        24, 36, 48 and 60 months, and at the oldest supported age.
+    other : str or None
+        The column of a second score, whose overlap with the outcome is counted. "auto" is
+        length-for-age for weight-for-length and the reverse, where the cohort has it.
+    schedule : float or list of float, optional
+        For a fit: the gap between visits, or their ages. The default is the children's own.
+    level : float
+        The probability of each interval.
+    draws : int
+        For a fit: at how many values of the parameters to simulate.
+    seed : int
+        For a fit: decides the simulation.
 
-    If `source` is a Fit or a Posterior, the figures are those that it implies for its children
-    under a `schedule`: a list of ages, or one number for the gap between visits. The default is
-    their own visits. They are simulated from `seed`, at `draws` values of the parameters.
+    Returns
+    -------
+    Episodes
+        Print it for the tables. Its `figures` has their numbers, and `table` each episode.
+
+    Examples
+    --------
+    >>> found = jg.episodes(jg.datasets.two_site(200), by="site")
+    >>> found.table[["id", "onset", "end", "recovered"]].head(2)
     """
     fit = None if isinstance(source, Cohort) else source
     if fit is not None:

@@ -28,15 +28,43 @@ def prevalence(
     draws: int = 400,
     device: str | None = None,
 ) -> pd.DataFrame:
-    """The share of children who measure under `threshold` at each of `ages`, by default monthly.
+    """The share of children who measure under a threshold, by age.
 
-    If `source` is a Cohort, the `estimate` is observed, from the `visits` within `window` of each
-    age (by default half a month, for a study of a few years). Each of the `children` counts once,
-    by the share of its visits there that were low. If it is a Fit or a Posterior, the estimate is
-    the model's, for measured values, and stands beside the `observed` one.
+    Parameters
+    ----------
+    source : Cohort, Fit or Posterior
+        A Cohort gives the observed share. Each child counts once, by the share of its visits near
+        the age that were low. A fit gives the share that it implies, of measured values.
+    ages : float or list of float, optional
+        In the cohort's unit. The default is monthly.
+    threshold : float
+        The value under which a child counts as low.
+    by : str or list of str, optional
+        Columns that describe a child. Each of their groups has its own rows.
+    window : float, optional
+        For a Cohort: how near the age a visit must be. The default is half a month, for a study of
+        a few years.
+    at : dict, optional
+        Gives every child one value of these covariates, as in `{"sex": "F"}`.
+    level : float
+        The probability of each interval.
+    extrapolate : bool
+        Whether to answer at ages far from those at which children were seen.
+    draws : int
+        How many of a Posterior's draws to use.
+    device : {"auto", "cpu", "gpu"}, optional
+        Where to compute. The default is where the fit was made.
 
-    `by` names the columns to group on, and `level` is the probability from `lower` to `upper`. For
-    a fit, `at`, `extrapolate`, `draws` and `device` are as in `population_mean`.
+    Returns
+    -------
+    DataFrame
+        For each `age`: the `estimate`, its `se`, `lower` and `upper`, and the `children` seen. A
+        fit's estimate stands beside the `observed` one.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.two_site(200)
+    >>> jg.prevalence(cohort, [30, 365])[["age", "estimate", "lower", "upper"]].round(2)
     """
     threshold = require_number("threshold", threshold)
     grid = None if ages is None else checked_numbers(ages, "ages")

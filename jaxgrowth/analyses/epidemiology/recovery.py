@@ -30,14 +30,44 @@ def recovery(
     draws: int = 400,
     device: str | None = None,
 ) -> pd.DataFrame:
-    """Where children who measured `start_z` at the age `start` are at the later age `end`.
+    """Where children who measured low at one age are at a later one.
 
-    There is a row for each combination. `expected` is their mean measured value, with its `se` and
-    the limits `lower` and `upper`, and `sd` is their spread about it. `p_above` is the chance of
-    measuring `threshold` or more at `end`, between `p_above_lower` and `p_above_upper`. Nothing
-    else is known of the children, so this includes their regression to the mean.
+    Nothing else is known of the children, so this includes their regression to the mean.
 
-    `by`, `at`, `level`, `extrapolate`, `draws` and `device` are as in `population_mean`.
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, of any kind.
+    start, end : float or list of float
+        The earlier and the later ages, in the cohort's unit.
+    start_z : float or list of float
+        What the children measured at `start`.
+    threshold : float
+        The value from which a child counts as recovered.
+    by : str or list of str, optional
+        Columns that describe a child. Each of their groups has its own rows.
+    at : dict, optional
+        Gives every child one value of these covariates, as in `{"sex": "F"}`.
+    level : float
+        The probability of each interval.
+    extrapolate : bool
+        Whether to answer at ages far from those at which children were seen.
+    draws : int
+        How many of a Posterior's draws to use.
+    device : {"auto", "cpu", "gpu"}, optional
+        Where to compute. The default is where the fit was made.
+
+    Returns
+    -------
+    DataFrame
+        A row for each combination. `expected` is their mean measured value, with its `se`, `lower`
+        and `upper`, and `sd` is their spread about it. `p_above` is the chance of measuring
+        `threshold` or more at `end`, between `p_above_lower` and `p_above_upper`.
+
+    Examples
+    --------
+    >>> fit = jg.datasets.two_site_fit()
+    >>> jg.recovery(fit, 183, 365)[["start_z", "expected", "p_above"]].round(2)
     """
     query = query_of(fit, COLUMNS + CHANCES, by, at, level, extrapolate, draws, device)
     named = {"start": start, "start_z": start_z, "end": end}

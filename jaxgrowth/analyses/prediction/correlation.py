@@ -47,14 +47,31 @@ def implied_correlation(
     spacing: float | None = None,
     extrapolate: bool = False,
 ) -> pd.DataFrame:
-    """The correlation between a child's measured values at each pair of `ages`.
+    """The correlation between a child's measured values at each pair of ages.
 
-    `ages` are in the cohort's unit, and by default span it. `given` holds covariates' values; those
-    that it lacks are averaged over the fitted children. An SDE's inputs, and errors that are AR(1)
-    over visit order, need the `spacing` of visits, which by default is the cohort's median.
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, of any kind.
+    ages : list of float, optional
+        In the cohort's unit. By default they span it.
+    given : dict or DataFrame, optional
+        Covariates' values, as in `{"site": "TZ"}`, or one for each pair of ages. Those left out are
+        averaged over the fitted children. A time-varying column must be given.
+    spacing : float, optional
+        The gap between visits, which matters to an SDE's inputs and to AR(1) errors. The default is
+        the cohort's median.
+    extrapolate : bool
+        Whether to answer at ages far from those at which children were seen.
 
-    `attrs["extrapolated"]` lists the ages near which few children were seen. Well beyond those that
-    are supported the result is NaN, unless `extrapolate` insists.
+    Returns
+    -------
+    DataFrame
+        The matrix. Its `attrs["extrapolated"]` lists the ages near which few children were seen.
+
+    Examples
+    --------
+    >>> jg.implied_correlation(jg.datasets.two_site_fit(), [30, 183, 365]).round(2)
     """
     populations_of(fit, 1)
     grid = checked_numbers(fit.support.even_ages(DEFAULT_AGES) if ages is None else ages, "ages")
@@ -81,12 +98,40 @@ def regression_to_mean(
     spacing: float | None = None,
     extrapolate: bool = False,
 ) -> pd.DataFrame:
-    """What to expect at the age `end`, of children who measured `start_z` at the age `start`.
+    """What to expect at a later age from one earlier value, split into trend and regression.
 
-    The arguments broadcast. `expected` has the SD `sd`, and its `change` from `start_z` is the sum
-    of the population's `trend` and of `regression` to the mean. `extrapolated` marks a pair with an
-    age near which few children were seen. `given`, `spacing` and `extrapolate` are as in
-    `implied_correlation`.
+    The ages and values broadcast.
+
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, of any kind.
+    start : float or array
+        The earlier age, in the cohort's unit.
+    start_z : float or array
+        The value measured then.
+    end : float or array
+        The later age.
+    given : dict or DataFrame, optional
+        Covariates' values, as in `{"site": "TZ"}`, or one for each pair of ages. Those left out are
+        averaged over the fitted children. A time-varying column must be given.
+    spacing : float, optional
+        The gap between visits, which matters to an SDE's inputs and to AR(1) errors. The default is
+        the cohort's median.
+    extrapolate : bool
+        Whether to answer at ages far from those at which children were seen.
+
+    Returns
+    -------
+    DataFrame
+        `expected` has the SD `sd`. Its `change` from `start_z` is the sum of the population's
+        `trend` and of `regression` to the mean. `extrapolated` marks a pair with an age near which
+        few children were seen.
+
+    Examples
+    --------
+    >>> fit = jg.datasets.two_site_fit()
+    >>> jg.regression_to_mean(fit, 183, -2, 365)[["expected", "trend", "regression"]].round(2)
     """
     start, start_z, end = _columns(given, start=start, start_z=start_z, end=end)
     found = _pairs(fit, (start, end), given, spacing, extrapolate)
@@ -108,11 +153,37 @@ def conditional_z(
     spacing: float | None = None,
     extrapolate: bool = False,
 ) -> np.ndarray | float:
-    """How far `end_z` is from what `start_z` led one to expect, in SDs.
+    """How far a later value is from what an earlier one led one to expect, in SDs.
 
-    Over the population it has mean 0 and SD 1, and is uncorrelated with `start_z`. The arguments
-    broadcast, so each child may have its own ages and `given` values. A missing value gives NaN, as
-    does an age well beyond the cohort's. The options are as in `implied_correlation`.
+    Over the population it has mean 0 and SD 1, and is uncorrelated with the earlier value. The
+    arguments broadcast, so each child may have its own ages and covariates.
+
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, of any kind.
+    start, end : float or array
+        The earlier and the later age, in the cohort's unit.
+    start_z, end_z : float or array
+        The values measured at them.
+    given : dict or DataFrame, optional
+        Covariates' values, as in `{"site": "TZ"}`, or one for each pair of ages. Those left out are
+        averaged over the fitted children. A time-varying column must be given.
+    spacing : float, optional
+        The gap between visits, which matters to an SDE's inputs and to AR(1) errors. The default is
+        the cohort's median.
+    extrapolate : bool
+        Whether to answer at ages far from those at which children were seen.
+
+    Returns
+    -------
+    float or array
+        NaN for a missing value, or for an age far from the cohort's.
+
+    Examples
+    --------
+    >>> fit = jg.datasets.two_site_fit()
+    >>> round(jg.conditional_z(fit, start=183, start_z=-2.0, end=365, end_z=-1.5), 2)
     """
     arguments = {"start": start, "start_z": start_z, "end": end, "end_z": end_z}
     start, start_z, end, end_z = _columns(given, **arguments)

@@ -50,23 +50,47 @@ def cross_validate(
     seed: int = 0,
     device: str = "auto",
 ) -> pd.DataFrame:
-    """Score each model's forecasts, and carrying the last value forward, on held-out children.
+    """Score models' forecasts for held-out children, beside carrying the last value forward.
 
-    Children are dealt into `folds`, and each fold is forecast by a fit to the others. Up to
-    `origins` of a child's visits, drawn at random, each end a history, from which the visit
-    nearest each of `horizons` later is forecast. Horizons are in the cohort's unit, and default
-    to 1, 3, 6 and 12 typical gaps between visits. All models are scored on the same visits.
+    All models are scored on the same visits. The last value is given a normal error, with its RMSE
+    at that horizon in the other folds. Where the cohort has clusters, whole clusters are held out,
+    and a child is forecast as if it were the only one known in its cluster.
 
-    There is a row for each model and horizon: the count `n`, `rmse`, `crps`, `log_score` (minus
-    the log density), the `coverage` of intervals of probability `level`, and the `brier` score for
-    a value under `threshold`. Lower is better, but for coverage. `crps_se` is the standard error of
-    the model's difference from the best at that horizon, over children. The last value is given a
-    normal error, with its RMSE at that horizon in the other folds.
+    Parameters
+    ----------
+    models : model, or a list or dict of them
+        Models, and not fits. A dict's keys name them.
+    cohort : Cohort
+        The visits.
+    horizons : float or list of float, optional
+        How far ahead to forecast, in the cohort's unit. The visit nearest each is scored, if it is
+        within a quarter of the horizon. The default is 1, 3, 6 and 12 typical gaps.
+    folds : int
+        The children are dealt into this many, and each is forecast by a fit to the others.
+    origins : int
+        The most visits of one child, drawn at random, from which to forecast.
+    threshold : float
+        The Brier score is for a value under this.
+    level : float
+        The probability of each interval.
+    seed : int
+        Decides the folds and the origins.
+    device : {"auto", "cpu", "gpu"}
+        Where to compute. "auto" takes a GPU if JAX has one and the cohort is large.
 
-    Where the cohort has clusters, whole clusters are dealt and `crps_se` is over them. A child is
-    then forecast as if it were the only one known in its cluster.
+    Returns
+    -------
+    DataFrame
+        A row for each `model` and `horizon`. Lower is better for `rmse`, `crps`, `log_score` (minus
+        the log density) and `brier`, and `coverage` should be near `level`. `crps_se` is the
+        standard error of the difference from the best model, over children or clusters. `n` counts
+        the forecasts scored, and `skipped` those that some model could not make.
 
-    `seed` decides the folds and the origins. `device` is "auto", "cpu" or "gpu".
+    Examples
+    --------
+    >>> cohort = jg.datasets.two_site(200)
+    >>> scores = jg.cross_validate({"line": jg.LMM("t")}, cohort, horizons=183, folds=2)
+    >>> scores[["model", "rmse", "coverage"]].round(2)
     """
     named, request = _named(models), make_request(threshold, level)._replace(scores=True)
     require_cohort(cohort)

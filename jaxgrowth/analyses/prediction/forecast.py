@@ -40,27 +40,55 @@ def forecast(
     nodes: int | None = None,
     device: str | None = None,
 ) -> pd.DataFrame:
-    """The distribution of each child's measured value at `ages`, given the child's `history`.
+    """The distribution of each child's measured value at later ages, given its visits so far.
 
-    `fit` is a Fit, or a Posterior, of which `draws` are mixed. The children may be new to it. The
-    forecast allows for the error in a Fit's estimates, unless `plug_in` takes them as known.
-    `ages` are in the history's unit, and default to each month that the fitted cohort supports.
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, live or loaded.
+    history : Cohort
+        The visits so far, of one child or many, fitted or new. A cluster's level is learnt from all
+        of its children here, and a history with no `cluster` puts each child in a new one.
+    ages : float or list of float, optional
+        In the history's unit. The default is each month that the fitted cohort supports.
+    threshold : float
+        The value under which a child counts as low.
+    level : float
+        The probability of each interval.
+    any_below : bool
+        Adds `p_below_any`: the chance of a low value at any of `ages` up to the row's own.
+    future : dict or DataFrame, optional
+        The time-varying columns: for each, one value or one for each age. Or a DataFrame with the
+        history's id and age columns.
+    spacing : float, optional
+        The gap between the visits to come, which matters to an SDE's inputs and to AR(1) errors.
+        The default is the fitted cohort's median.
+    extrapolate : bool
+        Whether to answer at ages far from those at which children were seen.
+    plug_in : bool
+        True takes a Fit's estimates as known. By default the forecast allows for their error.
+    draws : int
+        How many of a Posterior's draws to use.
+    nodes : int, optional
+        Fixes the quadrature's size, as a check. By default it is raised for each child until the
+        answer stands still.
+    device : {"auto", "cpu", "gpu"}, optional
+        Where to compute. The default is where the fit was made.
 
-    There is a row for each child and age, with the `mean` and `sd`, a central interval of
-    probability `level` from `lower` to `upper`, and `p_below`, the probability of a value under
-    `threshold`. `any_below` adds `p_below_any`, that of such a value at any of `ages` up to the
-    row's own. `extrapolated` marks ages near which few children were seen. Well beyond those that
-    are supported there is no forecast, unless `extrapolate` insists. `note` says why a row has no
-    forecast, or that some of the history could not be used.
+    Returns
+    -------
+    DataFrame
+        A row for each `id` and `age`: the `mean` and `sd`, the central interval from `lower` to
+        `upper`, and `p_below`, the chance of a low value. `extrapolated` marks ages near which few
+        children were seen. `note` says why a row has no forecast, or why some of the history was
+        not used.
 
-    If the fit has clusters, each one's level is learnt from all of its children in the history. A
-    history that was read with no `cluster` puts each child in a new one.
-
-    `future` gives the time-varying columns: a dict of one value, or one for each age, or a
-    DataFrame with the history's id and age columns. `spacing` is the gap between the visits to
-    come, which matters to an SDE's inputs and to AR(1) errors. It defaults to the fitted cohort's
-    median. `nodes` fixes the quadrature's size, which is otherwise raised for each child until the
-    answer stands still. `device` is "auto", "cpu" or "gpu", and defaults to the fit's.
+    Examples
+    --------
+    >>> fit = jg.datasets.two_site_fit()
+    >>> cohort = jg.datasets.two_site(200)
+    >>> table = jg.forecast(fit, cohort.select(cohort.ages < 365), 545)
+    >>> table[["id", "mean", "lower", "upper", "p_below"]].head(2).round(2)
     """
     request = make_request(threshold, level)._replace(any_below=bool(any_below), nodes=nodes)
     require_count("nodes", 2 if nodes is None else nodes, 2, MAX_NODES)

@@ -26,16 +26,38 @@ def population_mean(
 ) -> pd.DataFrame:
     """The model's mean at each age, averaged over the random effects and the cohort's covariates.
 
-    `by` names the columns to group on. The default is the model's categorical covariates, and None
-    pools all children. `lower` and `upper` are a pointwise band: by the delta method for a Fit, and
-    from `draws` for a Posterior. `observed`, its error and its count `n` are of the visits around
-    each age. `ages` are monthly by default, in the cohort's unit. `at` gives every child one value
-    of any covariates, as in `at={"diarrhoea": 0}`. Other columns that change with time follow each
-    child's own latest value.
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, of any kind.
+    by : str, list of str or None
+        The columns to group on. "auto" is the model's categorical covariates, and None pools all
+        the children.
+    ages : float or list of float, optional
+        In the cohort's unit. The default is monthly.
+    level : float
+        The probability of each interval.
+    at : dict, optional
+        Gives every child one value of these covariates, as in `{"diarrhoea": 0}`. Other columns
+        that change with time follow each child's own latest value.
+    extrapolate : bool
+        Whether to answer at ages far from those at which children were seen.
+    draws : int
+        How many of a Posterior's draws to use.
+    device : {"auto", "cpu", "gpu"}, optional
+        Where to compute. The default is where the fit was made.
 
-    `level` is the band's. `extrapolated` marks ages near which few children were seen, and well
-    beyond those that are supported there is no mean unless `extrapolate` insists. `device` is
-    "auto", "cpu" or "gpu", and defaults to the fit's.
+    Returns
+    -------
+    DataFrame
+        For each group and `age`: the `mean`, its `se`, and a pointwise band from `lower` to
+        `upper`. `observed`, `observed_se` and `n` describe the visits near the age, and
+        `extrapolated` marks ages near which few children were seen.
+
+    Examples
+    --------
+    >>> fit = jg.datasets.two_site_fit()
+    >>> jg.population_mean(fit, ages=365)[["site", "mean", "observed"]].round(2)
     """
     query = query_of(fit, COLUMNS, by, at, level, extrapolate, draws, device)
     grid = fit.support.round_ages() if ages is None else checked_numbers(ages, "ages")

@@ -49,17 +49,42 @@ def smooth(
     nodes: int | None = None,
     device: str | None = None,
 ) -> pd.DataFrame:
-    """Each child's true value at `ages`, past or future, given all the visits of its `history`.
+    """Each child's true value at any age, past or future, given all of its visits.
 
-    `fit` is a Fit, or a Posterior, of which `draws` are mixed. The children may be new to it, and
-    default to its own. `ages` are in the history's unit, and default to each month that is
-    supported. A true value is free of measurement error, and is not dragged by a likely outlier.
-    Clusters are as in `forecast`.
+    A true value is free of measurement error, and is not dragged by a likely outlier. It is shrunk
+    toward the mean, so for a second analysis use `draw_trajectories`.
 
-    There is a row for each child and age, with the `mean` and `sd`, and the normal interval of
-    probability `level` that they give, from `lower` to `upper`. A Fit's estimates are taken as
-    known, unless `plug_in` is False: `draws` of them are then mixed. `extrapolate`, `nodes`,
-    `device` and the columns `extrapolated` and `note` are as in `forecast`.
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, of any kind.
+    history : Cohort, optional
+        The children's visits, as in `forecast`. The default is the fitted cohort.
+    ages : float or list of float, optional
+        In the history's unit. The default is each month that is supported.
+    level : float
+        The probability of each interval.
+    extrapolate : bool
+        Whether to answer at ages far from those at which children were seen.
+    plug_in : bool
+        True takes a Fit's estimates as known. False mixes draws from their normal approximation.
+    draws : int
+        How many draws to mix, of those or of a Posterior's.
+    nodes : int, optional
+        Fixes the quadrature's size, as in `forecast`.
+    device : {"auto", "cpu", "gpu"}, optional
+        Where to compute. The default is where the fit was made.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `id` and `age`: the `mean` and `sd`, and the normal interval that they give,
+        from `lower` to `upper`. `extrapolated` and `note` are as in `forecast`.
+
+    Examples
+    --------
+    >>> fit = jg.datasets.two_site_fit()
+    >>> jg.smooth(fit, ages=365.25)[["id", "mean", "sd"]].head(2).round(2)
     """
     reach = normal_quantile(level)
     require_count("nodes", 2 if nodes is None else nodes, 2, MAX_NODES)
@@ -84,13 +109,40 @@ def draw_trajectories(
     plug_in: bool = False,
     device: str | None = None,
 ) -> pd.DataFrame:
-    """`count` draws of each child's true values at all of `ages` together, for multiple imputation.
+    """Draws of each child's values at several ages together, for multiple imputation.
 
-    There is a row for each `draw`, child and age, with its `value`. With `measured`, that is what a
-    new visit would measure, errors and outliers included. Each draw has its own parameters, from a
-    Posterior or from a Fit's normal approximation, unless `plug_in` takes a Fit's as known. The
-    result depends on `seed` and on who is in the `history`. `fit`, `extrapolate`, `device` and the
-    other columns are as in `smooth`.
+    Parameters
+    ----------
+    fit : Fit or Posterior
+        The fitted model, of any kind.
+    history : Cohort, optional
+        The children's visits, as in `forecast`. The default is the fitted cohort.
+    ages : float or list of float, optional
+        In the history's unit. The default is each month that is supported.
+    count : int
+        The number of draws.
+    measured : bool
+        True gives what a new visit would measure, errors and outliers included, and False the true
+        value.
+    seed : int
+        Decides the draws, together with who is in the history.
+    extrapolate : bool
+        Whether to answer at ages far from those at which children were seen.
+    plug_in : bool
+        True takes a Fit's estimates as known. By default each draw has its own parameters.
+    device : {"auto", "cpu", "gpu"}, optional
+        Where to compute. The default is where the fit was made.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `draw`, `id` and `age`, with its `value`. `extrapolated` and `note` are as in
+        `forecast`.
+
+    Examples
+    --------
+    >>> drawn = jg.draw_trajectories(jg.datasets.two_site_fit(), ages=[183, 365], count=5)
+    >>> len(drawn)  # 5 draws of 200 children at 2 ages
     """
     require_count("count", count)
     require_count("seed", seed, 0)

@@ -29,7 +29,7 @@ CAVEAT = (
 FOLDS = 10
 PAPER_DAYS = 730.5
 PAPER_STARTS = np.array([0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
-PAPER_Z = np.arange(-4, 2.25, 0.5)
+PAPER_Z = tuple(np.arange(-4, 2.25, 0.5).tolist())
 PATHS, STEPS = 80, 23  # in one call. The paper's grid has 78 paths of up to 91 steps.
 
 
@@ -52,18 +52,44 @@ def streams(
     extrapolate: bool = False,
     device: str | None = None,
 ) -> pd.DataFrame:
-    """The most likely path from each start, within each group of the column `by`.
+    """The paper's streams: the most likely path from each starting age and value.
 
-    At each step, the child whose own slice density is highest at the present point moves it on.
-    That is `fold` 0. Folds 1 to 10 are the same step by the heaviest child of each random tenth.
+    At each step, the child whose own slice density is highest at the present point moves it on. No
+    path starts before a child of its group has been seen.
 
-    The grid is the paper's, cut to the ages supported: starts at 0.1 to 0.9 of 24 months, and steps
-    of 0.01 of it. `start_ages`, `step` and `end` replace it, in the cohort's unit. No path starts
-    before a child of its group has been seen. `start_z` are the values to start from, and `seed`
-    decides the folds.
+    Parameters
+    ----------
+    fit : Fit
+        Of an SDE, with its data.
+    by : str or list of str, optional
+        Columns that describe a child. Each of their groups has its own rows.
+    seed : int
+        Decides the folds.
+    start_ages : float or list of float, optional
+        In the cohort's unit. The default is 0.1, 0.2, 0.35, 0.5, 0.7 and 0.9 of 24 months, where
+        these are supported, or if none is, the same shares of the cohort's own ages.
+    start_z : float or list of float
+        The values to start from: by default -4 to 2, by 0.5.
+    step : float, optional
+        The default is a hundredth of 24 months.
+    end : float, optional
+        The default is the oldest supported age, and without `start_ages` at most 24 months.
+    extrapolate : bool
+        Whether to answer at ages far from those at which children were seen.
+    device : {"auto", "cpu", "gpu"}, optional
+        Where to compute. The default is where the fit was made.
 
-    `extrapolated` marks ages near which few children were seen. A path may not go well beyond those
-    that are supported, unless `extrapolate` insists. `device` is "auto", "cpu" or "gpu".
+    Returns
+    -------
+    DataFrame
+        `z` by `start_age`, `start_z`, `fold` and `age`. Fold 0 is the path. Folds 1 to 10 are the
+        same step by the heaviest child of each random tenth. `extrapolated` marks ages near which
+        few children were seen.
+
+    Examples
+    --------
+    >>> paths = jg.streams(jg.datasets.two_site_fit(), start_ages=183, start_z=-2)
+    >>> paths.query("fold == 0")[["age", "z"]].head(3).round(1)
     """
     if not (isinstance(fit, Fit) and fit.model.has_slice_density):
         raise ModelError("Streams follow each child's slice density, so they need an SDE's Fit.")
@@ -204,15 +230,24 @@ def _follow(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StreamGroups:
-    """The streams into which paths merge, numbered from 1 upward in z within each group."""
+    """The streams into which paths merge, numbered from 1 upward in z within each group.
+
+    Attributes
+    ----------
+    summary : DataFrame
+        One row a stream: its `end_z`, and the number and `share` of the `starts` that reach it.
+        Those count points of the grid, and not children.
+    courses : DataFrame
+        Each stream's `z` by `age`: the median of its longest paths.
+    starts : DataFrame
+        The stream that each start reaches.
+    by : tuple of str
+        The columns that define the groups.
+    """
 
     summary: pd.DataFrame
-    """One row a stream: its `end_z`, and the number and `share` of the `starts` that reach it.
-    Those count points of the grid, and not children."""
     courses: pd.DataFrame
-    """Each stream's `z` by `age`: the median of its longest paths."""
     starts: pd.DataFrame
-    """The stream that each start reaches."""
     by: tuple[str, ...]
 
     @property
@@ -229,7 +264,27 @@ class StreamGroups:
 
 
 def stream_groups(paths: pd.DataFrame, *, tolerance: float = 0.25) -> StreamGroups:
-    """Group the main paths from `streams` that merge: all of a stream end within `tolerance`."""
+    """Join the paths that merge into streams.
+
+    Streams appear even where all children are of one kind, so they are no test of clustering.
+
+    Parameters
+    ----------
+    paths : DataFrame
+        What `streams` returned.
+    tolerance : float
+        All the paths of a stream end within this of each other. The count depends on it.
+
+    Returns
+    -------
+    StreamGroups
+        Their `count`, a `summary`, their `courses` and their `starts`.
+
+    Examples
+    --------
+    >>> paths = jg.streams(jg.datasets.two_site_fit(), start_ages=183, start_z=[-3, 2])
+    >>> jg.stream_groups(paths).count
+    """
     from scipy.cluster.hierarchy import complete, fcluster
 
     if not (isinstance(paths, pd.DataFrame) and set(COLUMNS[:5]) <= set(paths.columns)):

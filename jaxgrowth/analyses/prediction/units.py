@@ -23,15 +23,34 @@ def in_units(
     male: str | int | None = None,
     length: float | np.ndarray | pd.Series | None = None,
 ) -> pd.DataFrame:
-    """The `table` from `forecast`, `smooth` or `draw_trajectories`, with centimetres or kilograms.
+    """Add centimetres or kilograms to a table of z-scores.
 
-    For length, `cm` is the measurement that has the mean or drawn z-score, between `lower_cm` and
-    `upper_cm`. Weights are `kg`, and BMI is `bmi`. The standards are those that scored the
-    `history`, a preterm infant's included. `sex` names its column of sex, and `male` the boys' code
-    there, if it was not read with them.
+    Parameters
+    ----------
+    table : DataFrame
+        From `forecast`, `smooth` or `draw_trajectories`.
+    history : Cohort
+        The visits behind it. The standards are those that scored them, a preterm infant's included.
+    sex : str, optional
+        The history's column of sex, if it was not read with one.
+    male : str or int, optional
+        The boys' code in that column.
+    length : float or array, optional
+        For weight-for-length: a length in cm, or one for each row. By default a child keeps its
+        length-for-age z-score from its nearest visits.
 
-    Weight-for-length needs a `length` in cm, as one number or one for each row. By default a child
-    keeps its length-for-age z-score from its nearest visits. The column `at_cm` gives the length.
+    Returns
+    -------
+    DataFrame
+        The table, with `cm`, `kg` or `bmi`: the measurement that has the mean or drawn z-score. Its
+        limits are `lower_cm` and so on. For weight-for-length, `at_cm` is the length.
+
+    Examples
+    --------
+    >>> visits = jg.datasets.two_site(200).to_frame().query("id == 1").assign(sex="F")
+    >>> history = jg.read_cohort(visits, id="id", age="agedays", age_unit="days", outcome="zwfl")
+    >>> table = jg.smooth(jg.datasets.two_site_fit(), history, 365)
+    >>> jg.in_units(table, history, length=74)[["mean", "at_cm", "kg"]].round(1)
     """
     require_cohort(history)
     if not (isinstance(table, pd.DataFrame) and {"id", "age"} < set(table.columns)):

@@ -13,6 +13,7 @@ from jaxgrowth.analyses.simulation.allocation import allot, new_clusters, resamp
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, require_cohort
 from jaxgrowth.data.limits import MAX_LEVELS, MAX_ROWS, MAX_VISITS_PER_CHILD, require_within
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count, require_number
+from jaxgrowth.signatures import passed_on
 
 _MOST = {"jitter": np.inf, "enrolment": np.inf, "missed": 1, "dropout": 1}
 _MOST |= {"cluster_cv": 3, "cluster_trend": np.inf}
@@ -38,51 +39,91 @@ def _shares(name: str, levels: Any) -> dict[Any, float]:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A study's plan. Ages, `jitter` and `enrolment` are in `age_unit`.
+    """A study's plan: who is enrolled, when they are seen, and who is lost.
 
     `Design.like(cohort)` copies a real cohort's schedule instead.
+
+    Parameters
+    ----------
+    n_children : int
+        In all groups and clusters together.
+    ages : list of float
+        The planned visits.
+    age_unit : {"days", "weeks", "months", "years"}
+        The unit of `ages`, `jitter`, `enrolment` and `entry`.
+    groups : dict, optional
+        Sites or arms: a column's levels, or each level's share, as in `{"site": {"SA": 2, "TZ": 1},
+        "arm": ["control", "treated"]}`. Sizes are fixed, each group is balanced within those before
+        it, and the first level is the reference. A fit keeps its own reference, and reads levels
+        such as `[0, 1]` as numbers if its column held numbers.
+    covariates : dict, optional
+        Columns that describe a child: a normal's `(mean, sd)`, or a function of `(rng, n)`.
+    inputs : dict, optional
+        Columns that vary by visit: the chance of a 1, or a function of `(rng, visits)`.
+    jitter : float
+        A visit falls evenly within this much of its planned age. An age below zero is reflected.
+    enrolment : float
+        A child's whole schedule is put back by up to this much.
+    whole_days : bool
+        Whether ages are rounded to days.
+    missed : float
+        The chance of missing each visit after the first.
+    dropout : float
+        The chance of leaving within a year, for a child whose z stays at zero. It does not depend
+        on how often children are seen.
+    dropout_ratio : float
+        Multiplies the rate of leaving, for each unit that the last measured z is lower.
+    start : (float, float), optional
+        The mean and SD of first visits, in place of the model's own. Where the model makes groups
+        differ at the first visit, they are the reference group's.
+    entry : float, optional
+        The age that a model's `start` parameters describe. The default is that of the first visits.
+        A fit has its own.
+    clusters : int, optional
+        The number of villages or clinics, which are numbered in the column `cluster`.
+    icc : float, optional
+        The share of a visit's variance that is its cluster's level, on average over the visits. The
+        level is added to what the model gives a child. The default is the source's own
+        `sd(cluster)`, and `power` needs one or the other.
+    cluster_cv : float
+        The SD of the clusters' sizes, over their mean. Sizes are gamma, at least 1, and drawn again
+        for each replicate.
+    cluster_trend : float
+        The SD of the clusters' own changes in z a year, from the youngest age on.
+    randomise : {"cluster", "child"} or dict
+        "cluster" allots all groups by cluster, in fixed numbers, and "child" balances them within
+        each. `{"sex": "child"}` chooses by group.
+    age, outcome : str
+        The names of those columns.
+    template, first_visits, resample, keep
+        Set by `Design.like`.
+
+    Examples
+    --------
+    >>> design = jg.Design(100, [0, 6, 12], "months", groups={"site": ["SA", "TZ"]}, missed=0.1)
+    >>> jg.simulate(jg.datasets.two_site_fit(), design)
     """
 
     n_children: int
     ages: Sequence[float] | np.ndarray
-    """The planned visits."""
     age_unit: str
     _: KW_ONLY
     groups: Mapping[str, Any] = field(default_factory=dict)
-    """Sites or arms: a column's levels, or each level's share. The first level is the reference.
-    Each group is balanced within those before it."""
     covariates: Mapping[str, Any] = field(default_factory=dict)
-    """Columns that describe a child: a normal's `(mean, sd)`, or a function of `(rng, n)`."""
     inputs: Mapping[str, Any] = field(default_factory=dict)
-    """Columns that vary by visit: the chance of a 1, or a function of `(rng, visits)`."""
     jitter: float = 0.0
-    """A visit falls evenly within this much of its planned age, and never before birth."""
     enrolment: float = 0.0
-    """A child's whole schedule is put back by up to this much."""
     whole_days: bool = False
     missed: float = 0.0
-    """The chance that a visit after the first is missed."""
     dropout: float = 0.0
-    """The chance of leaving within a year, for a child whose z stays at zero."""
     dropout_ratio: float = 1.0
-    """What the rate of leaving is multiplied by, for each unit that the last z is lower."""
     start: tuple[float, float] | None = None
-    """The mean and SD of first visits, in place of the model's own. Where the model makes groups
-    differ at the first visit, they are the reference group's."""
     entry: float | None = field(default=None, metadata=_OPTIONAL)
-    """The age that a model's `start` parameters describe. The default is that of the first visits.
-    A fit has its own."""
     clusters: int | None = field(default=None, metadata=_OPTIONAL)
-    """The number of villages or clinics, which are numbered in the column `cluster`."""
     icc: float | None = field(default=None, metadata=_OPTIONAL)
-    """The share of a visit's variance that is its cluster's level, on average over the visits. The
-    level is added to what the model gives a child. The default is the source's `sd(cluster)`."""
     cluster_cv: float = field(default=0.0, metadata=_OPTIONAL)
-    """The SD of the clusters' sizes, over their mean."""
     cluster_trend: float = field(default=0.0, metadata=_OPTIONAL)
-    """The SD of the clusters' own changes in z a year, from the youngest age on."""
     randomise: str | Mapping[str, str] = field(default="cluster", metadata=_OPTIONAL)
-    """Whether groups are allotted by "cluster" or by "child". By group: `{"sex": "child"}`."""
     age: str = "age"
     outcome: str = "z"
     template: Cohort | None = None
@@ -94,15 +135,62 @@ class Design:
     """The template's columns to copy, beyond those that the model reads."""
 
     @classmethod
-    def like(cls, cohort: Cohort, n_children: int | None = None, **options: Any) -> "Design":
-        """A real `cohort`'s children, ages and first values. The `options` are those of Design.
+    def like(
+        cls,
+        cohort: Cohort,
+        n_children: int | None = None,
+        *,
+        first_visits: bool | None = None,
+        resample: bool = False,
+        keep: Sequence[str] = (),
+        groups: Mapping[str, Any] | None = None,
+        covariates: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        missed: float = 0.0,
+        dropout: float = 0.0,
+        dropout_ratio: float = 1.0,
+        start: tuple[float, float] | None = None,
+        entry: float | None = None,
+        clusters: int | None = None,
+        icc: float | None = None,
+        cluster_cv: float = 0.0,
+        cluster_trend: float = 0.0,
+        randomise: str | Mapping[str, str] = "cluster",
+        age: str | None = None,
+        outcome: str | None = None,
+    ) -> "Design":
+        """A design with a real cohort's children, ages and first values.
 
-        For another number of children, `n_children`, they are resampled, in their clusters if any.
+        What is simulated from it still holds real children's data, so it is not anonymous.
+
+        Parameters
+        ----------
+        cohort : Cohort
+            What to copy. Its clusters are kept, and resampled whole.
+        n_children : int, optional
+            For another size than the cohort's, the children are drawn with replacement.
+        first_visits : bool, optional
+            Whether first values are copied. By default they are, unless `start` is given.
+        resample : bool
+            Whether to draw the children with replacement even at the cohort's own size.
+        keep : list of str, optional
+            Columns to copy, beyond those that the model reads.
+        groups, covariates, inputs, missed, dropout, dropout_ratio, start, entry, age, outcome
+            As in `Design`.
+        clusters, icc, cluster_cv, cluster_trend, randomise
+            As in `Design`.
+
+        Returns
+        -------
+        Design
+            In the cohort's unit of age.
         """
+        given = passed_on(locals(), "cls", "cohort", "n_children")
         require_cohort(cohort)
         size = cohort.n_children if n_children is None else n_children
-        options.setdefault("first_visits", options.get("start") is None)
-        options = {"age": cohort.age, "outcome": cohort.outcome} | options
+        options: dict[str, Any] = {"age": cohort.age, "outcome": cohort.outcome}
+        options["first_visits"] = start is None
+        options |= {name: value for name, value in given.items() if value is not None}
         return cls(size, (), cohort.age_unit, template=cohort, **options)
 
     def __post_init__(self) -> None:

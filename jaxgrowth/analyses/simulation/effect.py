@@ -21,14 +21,29 @@ SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 @dataclass(frozen=True)
 class Effect:
-    """Groups after the first equal it until the age `start`, and are `size` higher from age `at`.
+    """A treatment's benefit, in the outcome's units at an age.
 
-    Ages are in the design's unit. `column` is the design's group of arms; a design that lacks it
-    gets "control" and "treated" in equal numbers. The effect takes the place of any difference
-    that the model or the pilot has between those arms.
+    Groups after the first equal it until the age `start`, and are `size` higher from the age `at`.
+    This takes the place of any difference that the model or the pilot has between those arms.
 
-    `shape` is how the benefit builds: "linear", "early" (four fifths of it by half way), "late"
-    (a quarter by half way) or "immediate".
+    Parameters
+    ----------
+    size : float
+        The full benefit.
+    at : float
+        The age by which it has built, in the design's unit. Every method estimates it there.
+    start : float
+        The age at which it begins to build.
+    column : str
+        The design's group of arms. A design that lacks it gets "control" and "treated" in equal
+        numbers, and a copied cohort that has it keeps its own.
+    shape : {"linear", "early", "late", "immediate"}
+        How the benefit builds. With `u` the share of the time from `start` to `at`, it is `size`
+        times `u`, `(1 - exp(-3u)) / (1 - exp(-3))`, `u²` or 1.
+
+    Examples
+    --------
+    >>> jg.Effect(0.2, at=18, start=6).difference([6, 12, 18, 24])
     """
 
     size: float
@@ -49,7 +64,18 @@ class Effect:
             raise JaxgrowthError(f"The effect's column is a name, not {self.column!r}.")
 
     def difference(self, ages: np.ndarray | float) -> np.ndarray:
-        """A treated group's mean at `ages`, less the first group's."""
+        """A treated group's mean, less the first group's.
+
+        Parameters
+        ----------
+        ages : float or array
+            In the design's unit.
+
+        Returns
+        -------
+        array
+            The true benefit at each.
+        """
         progress = np.clip((np.asarray(ages, float) - self.start) / (self.at - self.start), 0, 1)
         return self.size * SHAPES[self.shape](progress)
 

@@ -25,11 +25,18 @@ _MAX_FIGURES = 100_000_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PredictiveCheck(Shown):
-    """What `predictive_check` found."""
+    """What `predictive_check` found. `plot.predictive_bands` draws it.
+
+    Attributes
+    ----------
+    table : DataFrame
+        By `group`, `statistic` and bin: the `observed` value, and the simulations' `lower`,
+        `median` and `upper`. `outside` marks an observed value beyond those limits.
+    by, outcome, age_unit, threshold, level, n_replicates
+        What was checked, and how.
+    """
 
     table: pd.DataFrame
-    """By `group`, `statistic` and bin: the `observed` value, and the simulations' `lower`,
-    `median` and `upper`. `outside` marks an observed value beyond those limits."""
     by: str | None
     outcome: str
     age_unit: str
@@ -124,11 +131,39 @@ def predictive_check(
     level: float = 0.95,
     seed: int = 0,
 ) -> PredictiveCheck:
-    """Compare the fitted visits with simulations of them, from a Fit or a Posterior.
+    """Compare the fitted visits with simulations of them, by age.
 
-    The figures are `percentiles` of the outcome, and the prevalence and yearly incidence of values
-    below `threshold`, in each group of the column `by` and each bin of age. `bins` is a number of
-    equally full bins, or their edges in the cohort's unit.
+    The figures are percentiles of the outcome, and the prevalence and yearly incidence of low
+    values.
+
+    Parameters
+    ----------
+    estimate : Fit or Posterior
+        The fitted model, with its data.
+    by : str, optional
+        A column, each of whose groups is checked apart.
+    bins : int or list of float, optional
+        A number of equally full bins of age, or their edges in the cohort's unit.
+    percentiles : list of float
+        From 0 to 100.
+    threshold : float
+        The value under which a child counts as low.
+    replicates : int
+        The number of simulated cohorts.
+    level : float
+        The probability of the simulations' band.
+    seed : int
+        Decides the simulations.
+
+    Returns
+    -------
+    PredictiveCheck
+        Print it for the number of figures that lie outside their band.
+
+    Examples
+    --------
+    >>> check = jg.predictive_check(jg.datasets.two_site_fit(), bins=3, replicates=10)
+    >>> check.table[["statistic", "age", "observed"]].head(3).round(2)
     """
     populations_of(estimate, 1)
     require_count("replicates", replicates, 2)

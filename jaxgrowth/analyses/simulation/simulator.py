@@ -40,14 +40,37 @@ def simulate(
     replicate: int = 0,
     device: str = "auto",
 ) -> Cohort:
-    """Simulate a cohort by exact transitions.
+    """Simulate a cohort. Paths follow the model's exact transitions, so there is no step size.
 
-    `source` is a model, with `params` keyed as `Fit.params` is, or a Fit or a Posterior, for which
-    `params` replaces some values. A Posterior gives each replicate one of its draws. A Cohort as
-    `design` stands for `Design.like(cohort)`, and an estimate's default is its own schedule.
-    An estimate's distribution keeps its own ages on any design. `effect` adds a treatment.
-    The result depends on `seed` and `replicate` alone, and is that replicate of a `study`.
-    `device` is as in `fit`.
+    Parameters
+    ----------
+    source : model, Fit or Posterior
+        What makes the data. A model needs `design` and `params`. A fit keeps its own ages on any
+        design, and a Posterior gives each replicate one of its draws.
+    design : Design or Cohort, optional
+        Who is enrolled, and when they are seen. A Cohort stands for `Design.like(cohort)`. A fit's
+        default is its own children's visits.
+    params : dict, optional
+        The true values, keyed as `Fit.params` is. For a fit, those to replace.
+    effect : Effect, optional
+        A treatment's benefit to add.
+    seed : int
+        Decides the cohort, with `replicate`.
+    replicate : int
+        Which of the seed's independent cohorts to make. It is that replicate of a `study`.
+    device : {"auto", "cpu", "gpu"}
+        Where to compute. "auto" takes a GPU if JAX has one and the cohort is large.
+
+    Returns
+    -------
+    Cohort
+        Ready for `fit`. `to_frame()` gives its rows.
+
+    Examples
+    --------
+    >>> model = jg.OU(first_visit="condition", measurement_error=False)
+    >>> params = {"alpha": 6, "beta": -0.8, "log_sigma": 0.7, "sd(beta)": 0.7}
+    >>> jg.simulate(model, jg.Design(60, range(13), "months"), params, seed=1)
     """
     return Simulator.of(source, design, params, device, effect).draw(seed, replicate).cohort
 

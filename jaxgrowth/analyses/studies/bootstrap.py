@@ -13,18 +13,29 @@ from jaxgrowth.analyses.studies.own_model import OwnModel
 from jaxgrowth.analyses.studies.performance import failure_remarks
 from jaxgrowth.analyses.studies.study import Simulated, study
 from jaxgrowth.errors import JaxgrowthError, require_count
+from jaxgrowth.files import PathLike
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.inference.results.summary import Summary
+from jaxgrowth.progress import Progress
+from jaxgrowth.signatures import passed_on
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Simulated):
-    """What `bootstrap` found."""
+    """What `bootstrap` found.
+
+    Attributes
+    ----------
+    estimates : Series
+        The original fit's.
+    replicates : DataFrame
+        As a Study's.
+    level : float
+        The probability of each interval.
+    """
 
     estimates: pd.Series
-    """The original fit's."""
     replicates: pd.DataFrame
-    """As a Study's."""
     level: float
 
     @cached_property
@@ -58,15 +69,54 @@ def bootstrap(
     replicates: int = 1000,
     statistic: Callable[[Fit], Any] | None = None,
     level: float = 0.95,
-    **options: Any,
+    seed: int = 0,
+    checkpoint: PathLike | None = None,
+    client: Any = None,
+    batch_size: int | None = None,
+    device: str | None = None,
+    progress: Progress = True,
 ) -> Bootstrap:
-    """Simulate the fitted children's visits again and again, and refit the model to each.
+    """The parametric bootstrap: simulate the fitted children's visits, and refit the model.
 
-    `fit` is refitted `replicates` times, and intervals are at `level`.
-    First visits are kept if the model conditions on them. `statistic` gives further numbers from
-    a Fit, as in `lambda fit: {"half_life": fit.half_life}`. The `options` are those of `study`:
-    `seed`, `checkpoint`, `client`, `batch_size`, `device` and `progress`.
+    First values are kept if the model conditions on them.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model, with its data.
+    replicates : int
+        The number of refits.
+    statistic : function, optional
+        Further numbers from a Fit, as in `lambda fit: {"half_life": fit.half_life}`.
+    level : float
+        The probability of each interval.
+    seed : int
+        Decides the simulated cohorts.
+    checkpoint : path, optional
+        A file that keeps each finished batch. The same call resumes from it, with more `replicates`
+        if wished.
+    client : dask.distributed.Client, optional
+        Spreads the work over its workers, in place of the local cores.
+    batch_size : int, optional
+        How many replicates are held in memory, fitted together and saved at once. It changes no
+        result.
+    device : {"auto", "cpu", "gpu"}, optional
+        Where to compute. The default is where the fit was made.
+    progress : bool or function
+        Whether progress is shown, or a function of `(done, total)` to report it to.
+
+    Returns
+    -------
+    Bootstrap
+        Its `table` has each term's bias, standard error and percentile interval, and `draws` every
+        refit that converged.
+
+    Examples
+    --------
+    >>> fit = jg.fit(jg.LMM("t + site"), jg.datasets.two_site(200))
+    >>> jg.bootstrap(fit, replicates=5).draws.shape
     """
+    options = passed_on(locals(), "fit", "statistic")
     if not isinstance(fit, Fit):
         raise JaxgrowthError(f"The bootstrap starts from a Fit, not a {type(fit).__name__}.")
     require_count("replicates", replicates, 2)
@@ -76,8 +126,8 @@ def bootstrap(
         more = read_answer(statistic(fit), level, "statistic")
         estimates = pd.concat([estimates, pd.Series(more.values[:, 0], list(more.terms))])
     method = OwnModel.of(model, fit, derived=statistic)
-    options = {"device": fit.device} | options
-    found = study({"the bootstrap": fit}, [method], replicates=replicates, level=level, **options)
+    options["device"] = device or fit.device
+    found = study({"the bootstrap": fit}, [method], **options)
     result = Bootstrap(estimates.rename("estimate"), found.replicates, level)
     if len(result.draws) < 2:
         raise JaxgrowthError(f"Hardly any refit worked: {result.failures['failure'].iloc[0]}")

@@ -76,10 +76,28 @@ class Analysis(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Method(Analysis):
-    """A model with the options of `fit`, or a function of a Cohort.
+    """An analysis for a `study`: a model with the options of `fit`, or a function of a Cohort.
 
-    The function returns a Fit; a DataFrame, indexed by term, with some of `estimate, se, lower,
-    upper, p`; or a mapping from each term to an estimate or to `(estimate, se)`.
+    Parameters
+    ----------
+    analysis : model or function
+        A function returns a Fit; a DataFrame, indexed by term, with some of `estimate`, `se`,
+        `lower`, `upper` and `p`; or a dict from each term to an estimate or to `(estimate, se)`.
+        Missing intervals and tests are Wald's.
+    integration, reml
+        As in `fit`.
+    sandwich : bool
+        Whether errors are robust even without clusters. With clusters they always are.
+    terms : list or dict, optional
+        The terms to keep. A dict also renames, as in `{"effect": "arm[T.treated]"}`.
+    derived : function, optional
+        Further terms from each converged Fit, in any form that `analysis` may return.
+
+    Examples
+    --------
+    >>> method = jg.Method(jg.LMM("t + site"), terms={"TZ": "site[T.TZ]"})
+    >>> result = jg.study(jg.datasets.two_site_fit(), method, replicates=2)
+    >>> list(result.replicates["term"])
     """
 
     analysis: Model | Callable[[Cohort], Any]
@@ -87,11 +105,8 @@ class Method(Analysis):
     integration: str = "quadrature"
     reml: bool = False
     sandwich: bool = False
-    """Whether errors are robust even without clusters. With clusters they always are."""
     terms: Mapping[str, str] | Sequence[str] | None = None
-    """The terms to keep. A mapping also renames, as in {"effect": "arm[T.treated]"}."""
     derived: Callable[[Fit], Any] | None = None
-    """Further terms from each converged Fit, in any form that a function may return."""
 
     def __post_init__(self) -> None:
         if isinstance(self.analysis, Model):
@@ -207,10 +222,32 @@ def _row(term: Any, given: Any, level: float) -> list[float]:
 
 @dataclass(frozen=True, eq=False)
 class VelocityMethod(Analysis):
-    """A velocity metric, regressed on `by`, a formula in columns that describe a child.
+    """An analysis for a `study`: a velocity metric, regressed on columns that describe a child.
 
-    The terms are `velocity:` and each of the formula's, as in `velocity:arm[T.treated]`. Errors
-    are robust to unequal variances (HC2), so two groups get Welch's, and to clusters (CR2).
+    The terms are `velocity:` and each of the formula's, as in `velocity:arm[T.treated]`. Errors are
+    robust to unequal variances (HC2), so two groups get Welch's, and to clusters (CR2).
+
+    Parameters
+    ----------
+    metric : {"delta", "conditional_delta", "fixed_slope", "random_slope", "crs"}
+        As `velocity` gives them.
+    by : str
+        The regression's formula.
+    start, end : float, optional
+        The interval of age. The default is from the youngest to the oldest.
+    density : int or "all"
+        How many visits to use of each child: its first, its last, and those nearest to evenly
+        spaced ages between them.
+    standardised : bool
+        Whether the metric is divided by its SD, which puts the five on one scale.
+    options : dict, optional
+        Further arguments of `velocity`.
+
+    Examples
+    --------
+    >>> method = jg.VelocityMethod("crs", by="site", end=365)
+    >>> result = jg.study(jg.datasets.two_site_fit(), method, replicates=2)
+    >>> list(result.replicates["term"])
     """
 
     metric: str
@@ -221,9 +258,7 @@ class VelocityMethod(Analysis):
     """By default, the youngest and oldest ages."""
     density: Density = "all"
     standardised: bool = True
-    """Whether the metric is divided by its SD, which puts the five on one scale."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Further arguments of `velocity`."""
 
     def __post_init__(self) -> None:
         require_choice("velocity metric", self.metric, METRICS)

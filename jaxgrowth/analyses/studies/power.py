@@ -71,20 +71,78 @@ def power(
     device: str = "auto",
     progress: Progress = True,
 ) -> Power:
-    """The chance of detecting an `effect`, or else the parameter `term`, in simulated trials.
+    """The chance of detecting an effect in simulated trials, and the size that reaches a target.
 
-    `source`, `design`, `params` and `effect` are as in `simulate`. Tests are two-sided at `alpha`.
-    Every combination is tried of `n_children`, of `clusters`, of `visits` (numbers of evenly spaced
-    visits over the design's ages) and of `effects` (the effect's sizes, or the term's values).
-    Without `n_children`, each cluster has as many children as in the design.
+    Every combination of `n_children`, `clusters`, `visits` and `effects` is tried.
 
-    `find` is "n_children", "clusters" or "effect". Unless its values are listed, they are searched
-    from the design's own, up to `max_children`, for the one that reaches the power `target`. The
-    default is the clusters where the design has them and `n_children` is not given.
+    Parameters
+    ----------
+    source : model, Fit or Posterior
+        What makes the data. A model needs `design` and `params`. A fit keeps its own ages on any
+        design, and a Posterior gives each replicate one of its draws.
+    design : Design or Cohort, optional
+        Who is enrolled, and when they are seen. A Cohort stands for `Design.like(cohort)`. A fit's
+        default is its own children's visits.
+    params : dict, optional
+        The true values, keyed as `Fit.params` is. For a fit, those to replace.
+    effect : Effect, optional
+        The benefit to detect.
+    term : str, optional
+        In place of an effect, the label of a parameter to detect.
+    find : {"n_children", "clusters", "effect"}, optional
+        What to seek. Unless its values are listed, they are searched from the design's own. The
+        default is the clusters, where the design has them and `n_children` is not given.
+    n_children : int or list of int, optional
+        Sizes to try, of all arms together. Without it, each cluster has as many children as in the
+        design.
+    clusters : int or list of int, optional
+        Numbers of clusters to try.
+    visits : int or list of int, optional
+        Numbers of visits to try, evenly spaced over the design's ages.
+    effects : float or list of float, optional
+        Sizes of the effect, or values of the term, to try.
+    method : optional
+        The analysis, in any form that `study` takes. The default is ANCOVA for an effect, and the
+        source's own model for a term.
+    test : str, optional
+        The method's name for what is tested, if that differs. With several arms the default is the
+        second.
+    target : float or None
+        The power to reach.
+    max_children : int
+        Where the search stops.
+    alpha : float
+        The level of the two-sided tests.
+    replicates : int
+        The number of trials at each point.
+    seed : int
+        Decides the simulated cohorts.
+    checkpoint : path, optional
+        A file that keeps each finished batch. The same call resumes from it, with more `replicates`
+        if wished.
+    client : dask.distributed.Client, optional
+        Spreads the work over its workers, in place of the local cores.
+    batch_size : int, optional
+        How many replicates are held in memory, fitted together and saved at once. It changes no
+        result.
+    device : {"auto", "cpu", "gpu"}
+        Where to compute. "auto" takes a GPU if JAX has one and the cohort is large.
+    progress : bool or function
+        Whether progress is shown, or a function of `(done, total)` to report it to.
 
-    `method` is one of `study`'s, and `test` is its name for what is tested, if that differs. The
-    default is ANCOVA for an effect, and the source's own model for a term. `replicates`, `seed`,
-    `checkpoint`, `client`, `batch_size`, `device` and `progress` are as in `study`.
+    Returns
+    -------
+    Power
+        Print it for the curve and the answer. `sample_size()` and `detectable()` give that as a
+        table.
+
+    Examples
+    --------
+    >>> pilot = jg.datasets.two_site_fit()
+    >>> design = jg.Design(200, [6, 12, 18], "months", groups={"site": ["SA", "TZ"]})
+    >>> effect = jg.Effect(0.5, at=18, start=6)
+    >>> result = jg.power(pilot, design, effect=effect, n_children=[50, 200], replicates=10)
+    >>> result.table[["n_children", "power"]]
     """
     require_number("alpha", alpha, 0, 1)
     if target is not None and require_number("target", target, 0, 1) <= alpha:

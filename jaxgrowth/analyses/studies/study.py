@@ -27,16 +27,38 @@ from jaxgrowth.models.base import Model
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """A way to make data: `source`, `design`, `params` and `effect` are as in `simulate`."""
+    """A way to make data for a `study`. Its arguments are those of `simulate`.
+
+    Parameters
+    ----------
+    source : model, Fit or Posterior
+        What makes the data. A model needs `design` and `params`. A fit keeps its own ages on any
+        design, and a Posterior gives each replicate one of its draws.
+    design : Design or Cohort, optional
+        Who is enrolled, and when they are seen. A Cohort stands for `Design.like(cohort)`. A fit's
+        default is its own children's visits.
+    params : dict, optional
+        The true values, keyed as `Fit.params` is. For a fit, those to replace.
+    truth : dict, optional
+        True values by term, for those that are not parameters of `source` under the same label.
+    effect : Effect, optional
+        A treatment's benefit. Every method then estimates it, under the term "effect".
+
+    Examples
+    --------
+    >>> pilot = jg.datasets.two_site_fit()
+    >>> design = jg.Design(200, [6, 12, 18], "months", groups={"site": ["SA", "TZ"]})
+    >>> effect = jg.Effect(0.5, at=18, start=6)
+    >>> scenario = jg.Scenario(pilot, design, effect=effect)
+    >>> jg.study(scenario, "ancova", replicates=5).table["truth"].tolist()
+    """
 
     source: Model | Estimate
     design: Design | Cohort | None = None
     params: Mapping[str, float] | None = None
     _: KW_ONLY
     truth: Mapping[str, float] = field(default_factory=dict)
-    """True values by term, for those that are not parameters of `source` under the same label."""
     effect: Effect | None = None
-    """With one, every method estimates it, under the term "effect"."""
 
     def simulator(self, device: str) -> Simulator:
         return Simulator.of(self.source, self.design, self.params, device, self.effect)
@@ -100,18 +122,31 @@ class Simulated(Shown):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study(Simulated):
-    """What `study` found."""
+    """What `study` found. Print it for each method's performance.
+
+    Attributes
+    ----------
+    replicates : DataFrame
+        A row for each scenario, method, replicate and term: the `estimate`, `se`, `lower`, `upper`
+        and `p`, with `boundary`, and the `failure` if there was one.
+    notes : tuple of str
+        How the replicates were analysed, where you did not say.
+    level, seed
+        As `study` was asked.
+    """
 
     replicates: pd.DataFrame
-    """A row for each scenario, method, replicate and term, with the `failure` if there was one."""
     level: float
     seed: int | None
     notes: Sequence[str] = ()
-    """How the replicates were analysed, where the user did not say."""
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """By scenario, method and term: each measure, and its Monte Carlo error as `*_mcse`."""
+        """Each method's performance, by scenario, method and term.
+
+        After `used`, `failed`, `truth` and `mean` come `bias`, `empirical_se`, `model_se`, `rmse`,
+        `coverage` and `rejection`, each with a Monte Carlo error such as `bias_mcse`.
+        """
         return performance(self.replicates, self.level)
 
     def summary(self) -> Summary:
@@ -153,18 +188,49 @@ def study(
     device: str = "auto",
     progress: Progress = True,
 ) -> Study:
-    """Apply every method to every replicate of every scenario.
+    """A simulation study: apply every method to every replicate of every scenario.
 
-    `scenarios` is a Scenario, a Fit or a Posterior, or a dict of them by name. `methods` is a
-    model, a `Method`, a `VelocityMethod`, a function of a Cohort or a name, or a list or dict of
-    them. The names are "last_visit", "ancova", "change", "growth", "sde", "ou", "lmm" and the
-    velocity metrics. The default is each scenario's own model, or for an effect ANCOVA.
-    Each scenario has `replicates` cohorts, made from `seed`, and intervals are at `level`.
+    Parameters
+    ----------
+    scenarios : Scenario, Fit or Posterior, or a dict of them
+        What makes the data. They share their random numbers, which sharpens the contrasts between
+        them.
+    methods : optional
+        A model, a `Method`, a `VelocityMethod`, a function of a Cohort or a name, or a list or dict
+        of them. The names are "last_visit", "ancova", "change", "growth", "sde", "ou", "lmm" and
+        the velocity metrics. The default is each scenario's own model, or for an effect ANCOVA.
+    replicates : int
+        The number of cohorts in each scenario.
+    level : float
+        The probability of each interval.
+    seed : int
+        Decides the simulated cohorts.
+    checkpoint : path, optional
+        A file that keeps each finished batch. The same call resumes from it, with more `replicates`
+        if wished.
+    client : dask.distributed.Client, optional
+        Spreads the work over its workers, in place of the local cores.
+    batch_size : int, optional
+        How many replicates are held in memory, fitted together and saved at once. It changes no
+        result.
+    device : {"auto", "cpu", "gpu"}
+        Where to compute. "auto" takes a GPU if JAX has one and the cohort is large.
+    progress : bool or function
+        Whether progress is shown, or a function of `(done, total)` to report it to.
 
-    Results go to the file `checkpoint` as they come, and the same call then resumes from it, with
-    more `replicates` if wished. `client` is a dask.distributed Client. Neither these nor
-    `batch_size` change any result. `progress` may be a function of `(done, total)`, and `device`
-    is as in `fit`.
+    Returns
+    -------
+    Study
+        Its `table` has each method's bias, coverage and rejection rate.
+
+    Examples
+    --------
+    >>> pilot = jg.datasets.two_site_fit()
+    >>> design = jg.Design(200, [6, 12, 18], "months", groups={"site": ["SA", "TZ"]})
+    >>> effect = jg.Effect(0.5, at=18, start=6)
+    >>> scenario = jg.Scenario(pilot, design, effect=effect)
+    >>> result = jg.study(scenario, ["last_visit", "ancova"], replicates=10)
+    >>> result.table["model_se"].round(2).tolist()
     """
     scenarios = _scenarios(scenarios)
     simulators = {name: scenario.simulator(device) for name, scenario in scenarios.items()}
@@ -190,10 +256,31 @@ def _how_fitted(simulator: Simulator) -> str:
 
 
 def read_checkpoint(path: PathLike, *, level: float = 0.95) -> Study:
-    """Every replicate in the checkpoint at `path`, of a finished or unfinished study.
+    """Every replicate in a checkpoint, of a finished or unfinished study.
 
-    Nothing is simulated, so it reads a file that can no longer be resumed. A file of format
-    version 1 does not name its methods, which are numbered, nor the `level` of its intervals.
+    Nothing is simulated, so it also reads a file that can no longer be resumed.
+
+    Parameters
+    ----------
+    path : path
+        What `study`, `power` or `bootstrap` was given as its `checkpoint`.
+    level : float
+        The probability of its intervals, for a file of format version 1. Such a file names neither
+        that nor its methods, which are numbered.
+
+    Returns
+    -------
+    Study
+        Of the stored replicates.
+
+    Examples
+    --------
+    >>> pilot = jg.datasets.two_site_fit()
+    >>> design = jg.Design(200, [6, 12, 18], "months", groups={"site": ["SA", "TZ"]})
+    >>> effect = jg.Effect(0.5, at=18, start=6)
+    >>> scenario = jg.Scenario(pilot, design, effect=effect)
+    >>> result = jg.study(scenario, replicates=3, checkpoint="study.ckpt")
+    >>> len(jg.read_checkpoint("study.ckpt").replicates)
     """
     checkpoint = Checkpoint(path)
     header, done = checkpoint.header, checkpoint.read()

@@ -1,13 +1,15 @@
 """The velocity tables of several cohorts side by side, as the paper sets out its two."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from jaxgrowth.analyses.velocity.options import Density
 from jaxgrowth.analyses.velocity.tables import (
+    DENSITIES,
     TITLES,
     VelocityTables,
     in_text,
@@ -19,13 +21,22 @@ from jaxgrowth.data.cohort import Cohort, require_cohort
 from jaxgrowth.data.limits import require_within
 from jaxgrowth.errors import DataError, JaxgrowthError, listing
 from jaxgrowth.inference.results.summary import Part
+from jaxgrowth.signatures import passed_on, suggests_options
 
 MOST_COHORTS = 24
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class VelocityComparison:
-    """It has each table of `VelocityTables`, with the `cohort` as the index's first level."""
+    """What `compare_velocity` returns.
+
+    It has each table of `VelocityTables`, with the `cohort` as the index's first level.
+
+    Attributes
+    ----------
+    cohorts : dict
+        Each cohort's own VelocityTables, by name.
+    """
 
     cohorts: dict[str, VelocityTables]
 
@@ -71,14 +82,54 @@ def _described(table: pd.DataFrame) -> pd.Series:
     return table.apply(cell, axis=1)
 
 
+@suggests_options
 def compare_velocity(
-    cohorts: Mapping[str, Cohort] | Cohort, *, by: str | None = None, **options: Any
+    cohorts: Mapping[str, Cohort] | Cohort,
+    *,
+    by: str | None = None,
+    start: float,
+    end: float,
+    densities: Iterable[Density] = DENSITIES,
+    threshold: float | None = None,
+    event_age: float | None = None,
+    event: str | None = None,
+    min_visits: int = 5,
+    z_limit: float | None = 6.0,
+    baseline_by: float | None = None,
+    follow_up_from: float | None = None,
+    covariance: str = "independent",
+    baseline_effect: bool = False,
+    residual: str = "independent",
 ) -> VelocityComparison:
-    """`velocity_tables` for each of several `cohorts`, side by side. They share its `options`.
+    """The velocity tables of several cohorts, side by side.
 
-    `cohorts` holds them by name, or is one Cohort to divide by the column `by`. Each is analysed,
-    and its velocities are standardised, on its own.
+    Each is analysed, and its velocities are standardised, on its own.
+
+    Parameters
+    ----------
+    cohorts : dict of Cohort, or one Cohort
+        By name, with one unit of age.
+    by : str, optional
+        The column by which to divide one Cohort.
+    start, end : float
+        The ages between which to measure growth, inclusive, in the cohort's unit.
+    densities, threshold, event_age, event
+        As in `velocity_tables`.
+    min_visits, z_limit, baseline_by, follow_up_from, covariance, baseline_effect, residual
+        As in `velocity`.
+
+    Returns
+    -------
+    VelocityComparison
+        Print it for the tables.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.two_site(200)
+    >>> both = jg.compare_velocity(cohort, by="site", start=0, end=365.25, densities=["all"])
+    >>> both.baseline_correlation[["delta", "crs"]].round(2)
     """
+    options = passed_on(locals(), "cohorts", "by")
     if isinstance(cohorts, Cohort) == (by is None) or not isinstance(cohorts, Cohort | Mapping):
         raise JaxgrowthError("Give cohorts by name, as in {'A': a, 'B': b}, or one with by='site'.")
     if isinstance(cohorts, Cohort):

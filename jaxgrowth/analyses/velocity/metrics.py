@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from jaxgrowth.analyses.velocity.options import Density, Options, read_density
 from jaxgrowth.analyses.velocity.visits import Selection, Series, select
 from jaxgrowth.data.cohort import Cohort, audit_table
 from jaxgrowth.errors import DataError, ModelError
+from jaxgrowth.signatures import passed_on, suggests_options
 
 METRICS = {
     "delta": "Unconditional delta",
@@ -26,10 +26,19 @@ _MODEL_COLUMNS = ["mean_slope", "sd_intercept", "sd_slope", "residual_sd", "logl
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Velocities:
-    """Each child's velocities, and how they were reached."""
+    """What `fit_velocity` returns: each child's velocities, and how they were reached.
+
+    Attributes
+    ----------
+    children : DataFrame
+        What `velocity` returns.
+    density : int or "all"
+        How many visits were used of each child.
+    selection, series, slopes, failures
+        For the package's own use.
+    """
 
     children: pd.DataFrame
-    """What `velocity` returns."""
     density: Density
     selection: Selection
     series: Series
@@ -77,6 +86,7 @@ class Velocities:
 
     @property
     def notes(self) -> list[str]:
+        """Who was left out, and what has to be known to read the columns."""
         return self.selection.notes() + self.cautions
 
     def require_fitted(self) -> None:
@@ -96,34 +106,118 @@ class Velocities:
         return "\n".join([title, self.models.round(3).to_string(), *self.notes])
 
 
+@suggests_options
 def velocity(
-    cohort: Cohort, *, start: float, end: float, density: Density = "all", **options: Any
+    cohort: Cohort,
+    *,
+    start: float,
+    end: float,
+    density: Density = "all",
+    min_visits: int = 5,
+    z_limit: float | None = 6.0,
+    baseline_by: float | None = None,
+    follow_up_from: float | None = None,
+    covariance: str = "independent",
+    baseline_effect: bool = False,
+    residual: str = "independent",
 ) -> pd.DataFrame:
-    """Each child's growth velocity between two ages, given in the cohort's unit.
+    """Each child's growth velocity between two ages, by the five metrics of Leung et al.
 
-    The columns are `baseline`, the changes `delta` and `conditional_delta`, and the slopes a year
-    `fixed_slope`, `random_slope` and `crs`; those five over their SDs, as `delta_z` and so on; and
-    the last two plus the mean slope, as `random_slope_who` and `crs_who`.
+    The defaults are the paper's primary analysis. `fit_velocity` also lists the children who were
+    left out.
 
-    `density` is "all", or how many visits to use of each child. The `options` are `min_visits=5`,
-    `z_limit=6`, `follow_up_from=age` (the earliest for a last visit), and the sensitivity analyses
-    `covariance="unstructured"`, `baseline_effect=True`, `baseline_by=age` and `residual="ar1"`.
+    Parameters
+    ----------
+    cohort : Cohort
+        The visits.
+    start, end : float
+        The ages between which to measure growth, inclusive, in the cohort's unit.
+    density : int or "all"
+        How many visits to use of each child: its first, its last, and those nearest to evenly
+        spaced ages between them.
+    min_visits : int
+        Children with fewer visits in the interval are left out, at every density.
+    z_limit : float or None
+        Visits further than this from zero are left out. Use None for centimetres or kilograms.
+    baseline_by : float, optional
+        Children first seen in the interval after this age are left out.
+    follow_up_from : float, optional
+        Children last seen in the interval before this age are left out. Without it, as in the
+        paper, a change over half of the interval can stand for the whole.
+    covariance : {"independent", "unstructured"}
+        Of the intercept and slope behind `random_slope`. The CRS keeps independent effects, which
+        is what makes it uncorrelated with the baseline.
+    baseline_effect : bool
+        Whether the CRS's model has the baseline as a main effect too.
+    residual : {"independent", "ar1"}
+        The errors of both mixed models. AR(1) runs over visit order.
 
-    The frame's `attrs` hold `notes` and the `models`. A variance of zero also gives a warning.
-    `fit_velocity` lists the children who were left out, and does not warn.
+    Returns
+    -------
+    DataFrame
+        By id: `baseline`, the changes `delta` and `conditional_delta`, and the slopes a year
+        `fixed_slope`, `random_slope` and `crs`. Then those five over their SDs, as `delta_z` and so
+        on, and the last two plus the mean slope, as `random_slope_who` and `crs_who`. Its `attrs`
+        hold `notes` and the `models`.
+
+    Warns
+    -----
+    UserWarning
+        Where a variance is zero, which changes what some columns mean.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.length_for_age(200)
+    >>> jg.velocity(cohort, start=0, end=365.25)[["baseline", "delta", "crs_z"]].head(2).round(2)
     """
-    result = fit_velocity(cohort, start=start, end=end, density=density, **options)
+    result = fit_velocity(**locals())
     if cautions := result.cautions:
-        warnings.warn(" ".join(cautions), stacklevel=2)
+        warnings.warn(" ".join(cautions), stacklevel=3)
     return result.children
 
 
+@suggests_options
 def fit_velocity(
-    cohort: Cohort, *, start: float, end: float, density: Density = "all", **options: Any
+    cohort: Cohort,
+    *,
+    start: float,
+    end: float,
+    density: Density = "all",
+    min_visits: int = 5,
+    z_limit: float | None = 6.0,
+    baseline_by: float | None = None,
+    follow_up_from: float | None = None,
+    covariance: str = "independent",
+    baseline_effect: bool = False,
+    residual: str = "independent",
 ) -> Velocities:
-    """As `velocity`, but returning `children`, `models`, `left_out`, `audit` and `notes`."""
-    density = read_density(density)
-    result = measure(select(cohort, Options.of(start=start, end=end, **options)), density)
+    """As `velocity`, with the mixed models and an account of who was left out.
+
+    Parameters
+    ----------
+    cohort : Cohort
+        The visits.
+    start, end : float
+        The ages between which to measure growth, inclusive, in the cohort's unit.
+    density : int or "all"
+        How many visits to use of each child: its first, its last, and those nearest to evenly
+        spaced ages between them.
+    min_visits, z_limit, baseline_by, follow_up_from, covariance, baseline_effect, residual
+        As in `velocity`.
+
+    Returns
+    -------
+    Velocities
+        With `children`, `models`, `left_out`, `audit` and `notes`. It gives no warning.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.length_for_age(200)
+    >>> result = jg.fit_velocity(cohort, start=0, end=365.25)
+    >>> len(result.children), len(result.left_out)
+    """
+    options, density = Options(**passed_on(locals(), "cohort", "density")), read_density(density)
+    result = measure(select(cohort, options), density)
     result.require_fitted()
     return result
 

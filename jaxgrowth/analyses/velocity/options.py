@@ -10,24 +10,17 @@ Density = int | str
 
 @dataclass(frozen=True)
 class Options:
-    """Ages are in the cohort's unit. The defaults are the paper's primary analysis."""
+    """Those of `velocity`, which describes them. The defaults are the paper's primary analysis."""
 
     start: float
     end: float
     min_visits: int = 5
-    """Children with fewer visits in the interval are left out, at every density."""
     z_limit: float | None = 6.0
-    """Visits further than this from zero are left out. None suits an outcome that is no z-score."""
     baseline_by: float | None = None
-    """Children first seen in the interval after this age are left out."""
     follow_up_from: float | None = None
-    """Children last seen in the interval before this age are left out."""
     covariance: str = "independent"
-    """Or "unstructured", which as in the paper changes the unconditional model alone."""
     baseline_effect: bool = False
-    """Whether the conditional model has the baseline's main effect."""
     residual: str = "independent"
-    """Or "ar1", over visit order, in both mixed models."""
 
     @classmethod
     def of(cls, **given: Any) -> "Options":

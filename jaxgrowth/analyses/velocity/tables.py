@@ -19,6 +19,7 @@ from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.errors import JaxgrowthError, require_choice, require_number
 from jaxgrowth.inference.results.summary import Part, formatted
 from jaxgrowth.progress import report
+from jaxgrowth.signatures import passed_on, suggests_options
 
 DENSITIES = (2, 3, 4, 5, "all")
 TITLES = {
@@ -35,14 +36,22 @@ TITLES = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class VelocityTables:
-    """Tables indexed by density, each computed on first use."""
+    """What `velocity_tables` returns. Print it for all the tables, which are indexed by density.
+
+    Attributes
+    ----------
+    events : Series
+        Each child's outcome: 1, 0 or missing.
+    event : str
+        What the outcome is, in words.
+    selection, velocities
+        For the package's own use.
+    """
 
     selection: Selection
     velocities: dict[Density, Velocities]
     events: pd.Series
-    """Each child's outcome: 1, 0 or missing."""
     event: str
-    """What the outcome is, in words."""
 
     @cached_property
     def description(self) -> pd.DataFrame:
@@ -143,6 +152,7 @@ class VelocityTables:
 
     @property
     def notes(self) -> list[str]:
+        """Who was left out, and what has to be known to read the tables."""
         notes = self.selection.notes()
         for density, at in self.velocities.items():
             notes += [f"Density {density}: {caution}" for caution in at.cautions]
@@ -154,13 +164,37 @@ class VelocityTables:
         return notes + [f"Table 4: {note}." for note in self.association["note"].unique() if note]
 
     def at(self, density: Density | None = None) -> Velocities:
-        """The velocities at one density, by default the last."""
+        """The velocities at one density.
+
+        Parameters
+        ----------
+        density : int or "all", optional
+            The default is the last.
+
+        Returns
+        -------
+        Velocities
+            What `fit_velocity` would return.
+        """
         density = list(self.velocities)[-1] if density is None else read_density(density)
         require_choice("density", density, self.velocities)
         return self.velocities[density]
 
     def roc(self, metric: str = "crs", density: Density | None = None) -> pd.DataFrame:
-        """The ROC curve behind a C-statistic."""
+        """The ROC curve behind a C-statistic.
+
+        Parameters
+        ----------
+        metric : str
+            One of the five.
+        density : int or "all", optional
+            The default is the last.
+
+        Returns
+        -------
+        DataFrame
+            A row for each point of the curve.
+        """
         require_choice("metric", metric, METRICS)
         at = self.at(density)
         row = self.association.loc[(at.density, metric)]
@@ -198,6 +232,7 @@ def in_text(tables: Any) -> str:
     return "\n\n".join([*blocks, "\n".join(tables.notes)])
 
 
+@suggests_options
 def velocity_tables(
     cohort: Cohort,
     *,
@@ -207,18 +242,51 @@ def velocity_tables(
     threshold: float | None = None,
     event_age: float | None = None,
     event: str | None = None,
-    **options: Any,
+    min_visits: int = 5,
+    z_limit: float | None = 6.0,
+    baseline_by: float | None = None,
+    follow_up_from: float | None = None,
+    covariance: str = "independent",
+    baseline_effect: bool = False,
+    residual: str = "independent",
 ) -> VelocityTables:
-    """The five metrics at each of `densities`, compared as in the paper's Tables 1 to 4.
+    """The five velocity metrics at several densities, compared as in the paper's Tables 1 to 4.
 
-    Table 4's event is a value under `threshold` (-2) at the child's latest visit after `end` and
-    up to `event_age` (2 years; give it in the cohort's unit). Or `event` names a binary column.
-    The `options` are those of `velocity`.
+    Parameters
+    ----------
+    cohort : Cohort
+        The visits.
+    start, end : float
+        The ages between which to measure growth, inclusive, in the cohort's unit.
+    densities : list of int or "all"
+        Each is a number of visits to use of each child, as in `velocity`.
+    threshold : float, optional
+        Table 4's event is a value under this, by default -2, at the child's latest visit after
+        `end` and up to `event_age`.
+    event_age : float, optional
+        In the cohort's unit. The default is 2 years.
+    event : str, optional
+        In place of those two, a column with one value for each child: 1 or 0, true or false, yes or
+        no, or empty.
+    min_visits, z_limit, baseline_by, follow_up_from, covariance, baseline_effect, residual
+        As in `velocity`.
+
+    Returns
+    -------
+    VelocityTables
+        Print it for the tables, or give it to `write_tables`.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.length_for_age(200)
+    >>> tables = jg.velocity_tables(cohort, start=0, end=365.25, densities=[5, "all"])
+    >>> tables.baseline_correlation[["delta", "crs"]].round(2)
     """
+    options = passed_on(locals(), "cohort", "densities", "threshold", "event_age", "event")
     listed = [densities] if isinstance(densities, str | int) else densities
     if not (chosen := list(dict.fromkeys(map(read_density, listed)))):
         raise JaxgrowthError("densities is empty. Give at least one, such as 'all'.")
-    selection = select(cohort, Options.of(start=start, end=end, **options))
+    selection = select(cohort, Options(**options))
     if event is None:
         threshold = -2.0 if threshold is None else threshold
         require_number("threshold", threshold)

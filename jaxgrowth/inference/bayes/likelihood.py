@@ -119,15 +119,25 @@ _compiled_logliks = jax.jit(unit_logliks)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MarginalLikelihood:
-    """Call it with scalars keyed by `labels`. It works under `jit`, `grad` and `vmap`."""
+    """What `marginal_likelihood` returns: call it with a dict of scalars, keyed by `labels`.
+
+    It works under `jit`, `grad` and `vmap`, and is minus infinity at impossible values.
+
+    Attributes
+    ----------
+    fit : Fit
+        The maximum likelihood fit, whose `params` are a good place to start a sampler.
+    frozen, rule
+        For the package's own use.
+    """
 
     fit: Fit
-    """The maximum likelihood fit, whose `params` are a good place to start a sampler."""
     frozen: Frozen
     rule: Rule
 
     @property
     def labels(self) -> list[str]:
+        """The parameters that it takes."""
         return self.fit.spec.parameters.labels
 
     def __call__(self, params: Mapping[str, Any]) -> Any:
@@ -135,13 +145,35 @@ class MarginalLikelihood:
         return self.by_cluster(params).sum()
 
     def by_child(self, params: Mapping[str, Any]) -> Any:
-        """Each child's log-likelihood, in the order of `fit.data.cohort.ids`."""
+        """Each child's log-likelihood, in a cohort with no clusters.
+
+        Parameters
+        ----------
+        params : dict
+            A scalar for each of `labels`.
+
+        Returns
+        -------
+        array
+            In the order of the cohort's `ids`.
+        """
         if self.frozen.levels:
             raise ModelError("The children of a cluster are not independent. Use by_cluster.")
         return self.by_cluster(params)
 
     def by_cluster(self, params: Mapping[str, Any]) -> Any:
-        """Each cluster's log-likelihood, in the order of `fit.data.cohort.cluster_ids`."""
+        """Each cluster's log-likelihood.
+
+        Parameters
+        ----------
+        params : dict
+            A scalar for each of `labels`.
+
+        Returns
+        -------
+        array
+            In the order of the cohort's `cluster_ids`.
+        """
         params = dict(zip(self.labels, self.fit.spec.parameters.ordered(params)))
         if shaped := [label for label, value in params.items() if np.ndim(value)]:
             raise ModelError(f"{shaped[0]} must be one number. Use jax.vmap for several.")
@@ -179,7 +211,29 @@ def marginal_likelihood(
     """The log-likelihood of the population's parameters, as a JAX function for your own models.
 
     The model is fitted once, to place each child's quadrature nodes. They adapt from there at every
-    call. `nodes` is their number in each dimension, and by default what that fit needed.
+    call.
+
+    Parameters
+    ----------
+    model : SDE or LMM
+        What is assumed.
+    cohort : Cohort
+        The visits.
+    nodes : int, optional
+        Their number in each dimension. The default is what that fit needed.
+    device : {"auto", "cpu", "gpu"}
+        Where to compute. "auto" takes a GPU if JAX has one and the cohort is large.
+
+    Returns
+    -------
+    MarginalLikelihood
+        A function of a dict from labels to scalars. Under JAX's transformations it needs float64.
+
+    Examples
+    --------
+    >>> model = jg.OU(first_visit="condition", measurement_error=False)
+    >>> cohort = jg.datasets.two_site(60)
+    >>> jg.marginal_likelihood(model, cohort).labels
     """
     require_count("nodes", 3 if nodes is None else nodes, 3, MAX_NODES)
     fitted = fit(model, cohort, device=device)

@@ -26,20 +26,47 @@ EFFECT_DRAWS = 1000
 
 
 class SamplingWarning(UserWarning):
-    """The draws may not represent the posterior."""
+    """The draws may not represent the posterior. `Posterior.problems` says why.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", jg.SamplingWarning)  # sample would now raise it
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior(Estimate):
-    """What `sample` returns. Results for each child are computed on first use."""
+    """What `sample` returns: draws of the population's parameters. Print it for a summary.
+
+    Whatever takes a Fit for results, prediction or simulation takes a Posterior too, and carries
+    its uncertainty. Look at `converged` and `problems` first.
+
+    Attributes
+    ----------
+    priors : dict
+        Each parameter's prior in words.
+    statistics : dict
+        The sampler's own, each by chain and draw, under ArviZ's names.
+    notes : tuple of str
+        What was decided on the way, and any conflict between the data and a default prior.
+    spec, vectors, run, sample, bound, device, stored, result_ages
+        For the package's own use.
+
+    Examples
+    --------
+    >>> model = jg.OU(first_visit="condition", measurement_error=False)
+    >>> cohort = jg.datasets.two_site(60)
+    >>> posterior = jg.sample(model, cohort, draws=300, chains=2, progress=False)
+    >>> posterior.draws.shape
+    """
 
     vectors: np.ndarray
     """`[chain, draw, element]`, as the engine takes them; see `Parameterisation`."""
     statistics: Mapping[str, np.ndarray]
-    """The sampler's own, each `[chain, draw]`, under ArviZ's names."""
     run: diagnostics.Run
     priors: Mapping[str, str]
-    """Each parameter's prior in words."""
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -59,10 +86,18 @@ class Posterior(Estimate):
         return self.draws.mean().rename("mean" + " (not converged)" * (not self.converged))
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """`mean, sd, median, lower, upper, mcse, ess, ess_tail, r_hat` by parameter.
+        """The parameters, with their intervals and the chains' diagnostics.
 
-        The interval is central. `mcse` is the mean's Monte Carlo error. A variational posterior has
-        no chains to compare, and so none of the last four.
+        Parameters
+        ----------
+        level : float
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            By label: `mean`, `sd`, `median`, `lower` and `upper`; then `mcse`, the mean's Monte
+            Carlo error, `ess`, `ess_tail` and `r_hat`, which a variational posterior lacks.
         """
         draws, (lower, median, upper) = self.draws, map(self.draws.quantile, central(level))
         limits = {"median": median, "lower": lower, "upper": upper}
@@ -125,9 +160,19 @@ class Posterior(Estimate):
         return draws_from_entry(self.data, self.pooled, self.run.seed, self.device)
 
     def effect_draws(self, count: int = 200, *, seed: int = 0) -> pd.DataFrame:
-        """Each child's deviations, drawn given the data and each of `count` of the draws.
+        """Each child's deviations, drawn given its visits and one draw of the population.
 
-        The index is the draw's row number in `draws`, and then the id.
+        Parameters
+        ----------
+        count : int
+            How many of the population's draws to use, evenly spread.
+        seed : int
+            Decides the deviations.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by the draw's row number in `draws`, and then by id.
         """
         require_count("count", count, 1)
         rows = evenly(np.arange(len(self.pooled)), count)
@@ -159,7 +204,19 @@ class Posterior(Estimate):
         return values.reshape(*self.vectors.shape[:2], -1)
 
     def to_arviz(self, *, log_likelihood: bool = True) -> Any:
-        """For ArviZ. Its `loo` and `compare` then leave out one child, or cluster, at a time."""
+        """The draws for ArviZ, which is the extra `arviz`.
+
+        Parameters
+        ----------
+        log_likelihood : bool
+            Whether to include each child's, or cluster's. ArviZ's `loo` and `compare` then leave
+            out one of those at a time.
+
+        Returns
+        -------
+        InferenceData or DataTree
+            For ArviZ 0.23 or 1.x, whichever is installed.
+        """
         return to_arviz(self, log_likelihood)
 
     @cached_property
@@ -174,7 +231,18 @@ class Posterior(Estimate):
         return posterior_record(self, None if self.failure else self.from_entry)
 
     def describe(self, level: float = 0.95) -> Summary:
-        """The summary in words and figures: text in a terminal, and a table in a notebook."""
+        """What printing the posterior shows: `results`, and then the parameters.
+
+        Parameters
+        ----------
+        level : float
+            The probability of each interval.
+
+        Returns
+        -------
+        str
+            Text in a terminal, and tables in a notebook.
+        """
         spec, run, (chains, draws, _) = self.spec, self.run, self.vectors.shape
         status = "converged" if self.converged else "USE WITH CARE"
         status = "SAMPLING FAILED" if self.failure else status

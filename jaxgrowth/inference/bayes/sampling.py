@@ -57,11 +57,52 @@ def sample(
     progress: bool = True,
     device: str = "auto",
 ) -> Posterior:
-    """Draw the population's parameters from their posterior, `draws` times in each chain.
+    """Draw the population's parameters from their posterior, with the children's integrated out.
 
-    `priors` replaces default priors with NumPyro distributions, by label. `method` is "nuts", or
-    "svi" for a quick normal approximation. `warmup` and `target_accept` are by default chosen from
-    the posterior's shape. Look at `converged` before using the result.
+    Parameters
+    ----------
+    model : SDE or LMM
+        What is assumed. `measurement_error="auto"` is settled first, as in `fit`, unless `priors`
+        has `measurement_sd`.
+    cohort : Cohort
+        The visits.
+    draws : int
+        How many to keep from each chain. There may be a million in all.
+    chains : int
+        They run on threads, as many at once as there are cores.
+    seed : int
+        The same seed gives the same draws on the same machine.
+    priors : dict, optional
+        NumPyro distributions to replace the defaults, keyed as `Fit.params` is. Each applies to the
+        value as reported, and is cut to what the parameter can be.
+    method : {"nuts", "svi"}
+        The No-U-Turn sampler, or a quick normal approximation for very large cohorts.
+    warmup : int, optional
+        The default is 150 for a nearly normal posterior, and otherwise 250.
+    target_accept : float, optional
+        The default is 0.8 or 0.88 likewise. After divergences, sampling is then repeated once at
+        0.98.
+    progress : bool
+        Whether to show bars on standard error.
+    device : {"auto", "cpu", "gpu"}
+        Where to compute. "auto" takes a GPU if JAX has one and the cohort is large.
+
+    Returns
+    -------
+    Posterior
+        Look at `converged` before using it.
+
+    Warns
+    -----
+    SamplingWarning
+        If the draws may not represent the posterior.
+
+    Examples
+    --------
+    >>> model = jg.OU(first_visit="condition", measurement_error=False)
+    >>> cohort = jg.datasets.two_site(60)
+    >>> posterior = jg.sample(model, cohort, draws=300, chains=2, progress=False)
+    >>> round(float(posterior.half_life.median()), -1)
     """
     require_count("seed", seed, 0, 2**63)
     rng = np.random.default_rng(seed)

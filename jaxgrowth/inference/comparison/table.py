@@ -22,17 +22,32 @@ _LOGLIK_ERROR = 0.05
 
 
 def compare(fits: Iterable[Fit] | Mapping[Any, Fit], *, force: bool = False) -> pd.DataFrame:
-    """A row for each fit, in the order given. A dict's keys name the rows.
-
-    The columns are `loglik, n_params, aic, bic, delta_aic, delta_bic`; the likelihood-ratio test
-    `against` the largest fit that is nested in this one, as `chi2, df, p`; then `converged` and a
-    `note`. A fit that did not converge has no figures.
+    """Put fits side by side, with likelihood-ratio tests where they are nested.
 
     A likelihood ratio trusts the model to say how clusters differ. So where a fit with clusters
     only adds coefficients, `p` is from the robust `wald_test` of those.
 
-    Fits whose likelihoods are not of the same thing are refused. `force=True` tabulates them
-    anyway, with a note and no test between them.
+    Parameters
+    ----------
+    fits : list or dict of Fit
+        Fits to the same visits. A dict's keys name the rows.
+    force : bool
+        Fits whose likelihoods are not of the same thing are refused. True tabulates them anyway,
+        with a note and no test between them.
+
+    Returns
+    -------
+    DataFrame
+        A row for each fit, in the order given: `loglik`, `n_params`, `aic`, `bic`, and the
+        distances from the best, `delta_aic` and `delta_bic`. Then `chi2`, `df` and `p`, the test
+        `against` the largest fit that is nested in this one, and `converged` and a `note`. A fit
+        that did not converge has no figures.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.two_site(200)
+    >>> fits = {terms: jg.fit(jg.LMM(terms), cohort) for terms in ["t", "t + site"]}
+    >>> jg.compare(fits)[["delta_aic", "p"]].round(2)
     """
     named = _named(fits)
     clashes = {

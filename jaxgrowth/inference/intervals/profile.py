@@ -79,11 +79,31 @@ class _Lost(Exception):
 def profile_interval(
     fit: Fit, parameters: str | Sequence[str] | None = None, *, level: float = 0.95
 ) -> pd.DataFrame:
-    """`estimate, lower, upper, note` for the labelled `parameters`, or for all of them.
+    """Profile-likelihood intervals, which suit SDs, correlations and rates.
 
-    A limit is where the log-likelihood, maximised over the other parameters, has fallen by half
-    the chi-squared quantile. If it never falls so far, the limit is the end of the parameter's
-    range. If a refit fails, the limit is NaN and `note` says why. Each limit takes a few refits.
+    A limit is where the log-likelihood, maximised over the other parameters, has fallen by half the
+    chi-squared quantile. Each takes a few refits.
+
+    Parameters
+    ----------
+    fit : Fit
+        With its data. Under REML there is no profile for a fixed effect.
+    parameters : str or list of str, optional
+        Labels, as in `Fit.params`. The default is all of them.
+    level : float
+        The probability of each interval.
+
+    Returns
+    -------
+    DataFrame
+        `estimate`, `lower`, `upper` and `note`, by label. If the likelihood never falls far enough,
+        the limit is the end of the parameter's range. If a refit fails it is NaN, and `note` says
+        why.
+
+    Examples
+    --------
+    >>> fit = jg.fit(jg.LMM("t + site"), jg.datasets.two_site(200))
+    >>> jg.profile_interval(fit, "sd(Intercept)")[["lower", "upper"]].round(2)
     """
     fit.require_converged()
     reach, labels = normal_quantile(level), _labels(fit, parameters)

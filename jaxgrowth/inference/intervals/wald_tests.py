@@ -22,14 +22,27 @@ _TOO_MANY = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WaldTest:
-    """The joint test, and in `table` each contrast's `estimate, se, lower, upper, p`."""
+    """What `wald_test` returns.
+
+    Attributes
+    ----------
+    statistic : float
+        The joint test's chi-squared.
+    df : int
+        Its degrees of freedom.
+    p : float
+        Its p-value.
+    denominator_df : float
+        Where it is finite, `p` is from an F distribution and not chi-squared.
+    table : DataFrame
+        Each contrast's `estimate`, `se`, `lower`, `upper` and `p`.
+    """
 
     statistic: float
     df: int
     p: float
     table: pd.DataFrame
     denominator_df: float = np.inf
-    """Where it is finite, `p` is from an F distribution and not chi-squared."""
 
     def __repr__(self) -> str:
         by = f" by F on {self.df} and {self.denominator_df:.1f} df" * (self.denominator_df < np.inf)
@@ -55,11 +68,33 @@ def wald_test(
     level: float = 0.95,
     sandwich: bool | None = None,
 ) -> WaldTest:
-    """Test that every contrast equals `value`.
+    """Test combinations of a fit's parameters.
 
-    A contrast is a label, or weights by label, as in `{"a1": 1, "a1:site[T.TZ]": 1}`. A list of
-    them is tested jointly. `level` and `sandwich` are as in `Fit.table`, so with clusters the
-    errors are robust by default.
+    Parameters
+    ----------
+    fit : Fit
+        The fitted model.
+    contrasts : str, dict or list
+        A label, or weights by label, as in `{"a1": 1, "a1:site[T.TZ]": 1}`. A list of them is
+        tested jointly.
+    value : float or list of float
+        What each contrast equals under the null hypothesis.
+    level : float
+        The probability of each interval.
+    sandwich : bool, optional
+        True for robust errors, and False for the model's. The default is robust if the cohort has
+        clusters.
+
+    Returns
+    -------
+    WaldTest
+        The joint test, and a `table` of each contrast.
+
+    Examples
+    --------
+    >>> fit = jg.fit(jg.LMM("t + site"), jg.datasets.two_site(200))
+    >>> at_one_year = {"Intercept": 1, "t": 1}
+    >>> jg.wald_test(fit, at_one_year).table[["estimate", "lower", "upper"]].round(2)
     """
     fit.require_converged()
     weights = _weights(fit, contrasts)

@@ -47,12 +47,37 @@ def fit(
     reml: bool = False,
     device: str = "auto",
 ) -> Fit:
-    """Fit `model` to `cohort` by maximum likelihood. No starting values are needed.
+    """Fit a model by maximum likelihood. No starting values are needed.
 
-    `integration` is "quadrature", which is exact, or "laplace", as in SAS and TMB. `reml` is for
-    an LMM. `device` is "cpu", "gpu", or "auto" for a GPU if there is one and the cohort is large.
-    A cohort that was read with a `cluster` adds a random level for each, `sd(cluster)`. Look at
-    `converged` before using the result.
+    Parameters
+    ----------
+    model : GrowthSDE, another SDE, or LMM
+        What is assumed. If in doubt, `GrowthSDE()`.
+    cohort : Cohort
+        From `read_cohort`. If it has a `cluster`, the model gains a random level for each.
+    integration : {"quadrature", "laplace"}
+        How the random effects are integrated out. Quadrature is refined until it is exact.
+        Laplace's approximation is for matching SAS and TMB.
+    reml : bool
+        Restricted maximum likelihood, for an LMM with normal errors.
+    device : {"auto", "cpu", "gpu"}
+        Where to compute. "auto" takes a GPU if JAX has one and the cohort is large.
+
+    Returns
+    -------
+    Fit
+        Print it for the results. If it has not `converged`, every display says so.
+
+    Raises
+    ------
+    ModelError
+        If the data cannot identify the model. It names the terms.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.two_site(200)
+    >>> fit = jg.fit(jg.GrowthSDE(covariates={"mean": "site"}), cohort)
+    >>> fit.converged
     """
     report("Preparing the data")
     return _only(_fit_batch([(model, cohort)], integration, reml, device))

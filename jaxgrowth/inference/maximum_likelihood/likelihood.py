@@ -31,7 +31,33 @@ def loglik(
     integration: str = "quadrature",
     device: str = "auto",
 ) -> float:
-    """The marginal log-likelihood at `params`, which are keyed as `Fit.params` is."""
+    """The marginal log-likelihood at any values of the parameters.
+
+    Parameters
+    ----------
+    model : SDE or LMM
+        What is assumed.
+    cohort : Cohort
+        The visits.
+    params : dict
+        A value for every parameter, keyed as `Fit.params` is.
+    integration : {"quadrature", "laplace"}
+        As in `fit`.
+    device : {"auto", "cpu", "gpu"}
+        Where to compute. "auto" takes a GPU if JAX has one and the cohort is large.
+
+    Returns
+    -------
+    float
+        With every constant included.
+
+    Examples
+    --------
+    >>> model = jg.OU(first_visit="condition", measurement_error=False)
+    >>> cohort = jg.datasets.two_site(60)
+    >>> params = {"alpha": 8, "beta": 0, "log_sigma": 1.2, "sd(beta)": 1}
+    >>> round(jg.loglik(model, cohort, params), 1)
+    """
     check_arguments(model, cohort)
     check_options(model, integration)
     bound = bind(resolve(model, params), cohort)

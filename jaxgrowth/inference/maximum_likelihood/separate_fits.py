@@ -25,14 +25,30 @@ DIFFERENCE = 1e-5
 
 
 def fit_each(model: Model, cohort: Cohort, *, device: str = "auto") -> pd.DataFrame:
-    """Fit `model` to every child alone, by maximum likelihood. The result is indexed by id.
+    """Fit a model to every child alone, by maximum likelihood.
 
-    Its columns are the parameters, `se(parameter)` for each, `loglik`, `aic`, `bic`, `n_visits`,
-    `n_left_out`, `converged` and `status`. A child that cannot be fitted has the reason as its
-    status, and no estimates.
+    Parameters
+    ----------
+    model : SDE or LMM
+        Any but GrowthSDE. Every parameter is the child's own, so `random` adds nothing. An SDE
+        conditions on the first visit and has no measurement error, since one child can identify
+        neither.
+    cohort : Cohort
+        The visits.
+    device : {"auto", "cpu", "gpu"}
+        Where to compute. "auto" takes a GPU if JAX has one and the cohort is large.
 
-    Every parameter is the child's own, so `random` adds nothing. An SDE conditions on the first
-    visit and has no measurement error, since one child can identify neither.
+    Returns
+    -------
+    DataFrame
+        By id: the parameters, `se(parameter)` for each, `loglik`, `aic`, `bic`, `n_visits`,
+        `n_left_out`, `converged` and `status`. A child that cannot be fitted has the reason as its
+        status, and no estimates.
+
+    Examples
+    --------
+    >>> each = jg.fit_each(jg.OU(), jg.datasets.two_site(200))
+    >>> each[["alpha", "beta", "status"]].head(2).round(1)
     """
     check_arguments(model, cohort)
     if model.error_parameters:

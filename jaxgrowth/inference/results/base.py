@@ -86,10 +86,12 @@ class Estimate(Shown, ABC):
 
     @property
     def n_children(self) -> int:
+        """The number of children that were fitted."""
         return self.sample.n_children
 
     @property
     def n_visits(self) -> int:
+        """The number of visits that were fitted."""
         return self.sample.n_visits
 
     @property
@@ -142,10 +144,15 @@ class Estimate(Shown, ABC):
         return self.population.draws(count)
 
     def save(self, path: PathLike, *, allow_rare_levels: bool = False) -> None:
-        """Write versioned JSON to `path`, with no child's data. `jaxgrowth.load` reads it.
+        """Write versioned JSON, with no child's data. `load` reads it.
 
-        The estimate for a level of one or two children would give their values away, so it is
-        refused unless `allow_rare_levels`.
+        Parameters
+        ----------
+        path : path
+            The file to write, which may not be one that the cohort was read from.
+        allow_rare_levels : bool
+            Whether to save an estimate for only one or two children. It would give their values
+            away, so by default it is refused.
         """
         if self.bound and not allow_rare_levels:
             require_no_rare_levels(self.bound)
@@ -202,9 +209,22 @@ class Estimate(Shown, ABC):
     def results(self, ages: Any = None, *, level: float = 0.95, threshold: float = -2) -> Headline:
         """The results in the outcome's units, with which the summary begins.
 
-        They are means and prevalence under `threshold`, each covariate's differences, and recovery,
-        with intervals of probability `level`. `ages` are in the cohort's unit, and default to a few
-        round months. For more choice, see `contrast`, `recovery` and `prevalence`.
+        For more choice, see `contrast`, `recovery` and `prevalence`.
+
+        Parameters
+        ----------
+        ages : list of float, optional
+            In the cohort's unit. The default is a few round months.
+        level : float
+            The probability of each interval.
+        threshold : float
+            The value under which a child counts as low.
+
+        Returns
+        -------
+        Headline
+            Print it for the tables. `results["means"]`, `["differences"]` and `["recovery"]` give
+            their numbers.
         """
         self.require_converged()
         if ages is None and (level, threshold) == (0.95, -2):
@@ -269,9 +289,17 @@ class Estimate(Shown, ABC):
         return self._judged["probability"].rename("outlier_probability")
 
     def likely_errors(self, probability: float = 0.5) -> pd.DataFrame:
-        """The visits whose chance of being an outlier is over `probability`, the surest first.
+        """The visits that are likely to be recording errors, the surest first.
 
-        The index is the input row. `expected` is the child's true value, as the model sees it.
+        Parameters
+        ----------
+        probability : float
+            The least chance of being an outlier for which a visit is listed.
+
+        Returns
+        -------
+        DataFrame
+            By input row, with that `probability`, and the true value that the model `expected`.
         """
         least = require_number("probability", probability, 0, 1, ends=True)
         found = self._judged[self._judged["probability"] > least]

@@ -32,7 +32,38 @@ from jaxgrowth.storage.results import fit_record
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Estimate):
-    """Estimates and their uncertainty. Results for each child are computed on first use."""
+    """What `fit` returns: estimates and their uncertainty. Print it for a summary.
+
+    The members that most analyses need are:
+
+    - results in the outcome's units: `results()`;
+    - coefficients: `table()`, `params`, `se`;
+    - whether to trust it: `converged`, `misfit`, `calibration`;
+    - visits and children: `likely_errors()`, `fitted`, `random_effects`;
+    - to keep it: `save()`.
+
+    Attributes
+    ----------
+    loglik : float
+        The marginal log-likelihood at the estimates, without the weak penalties.
+    failure : str
+        Why the fit did not converge, or nothing.
+    boundary : tuple of str
+        The parameters at the edge of their range, such as an SD of zero.
+    notes : tuple of str
+        What was decided on the way, such as taking first visits as given.
+    integration, reml, device
+        As `fit` was asked.
+    nodes : int
+        The size of the finest quadrature rule that was needed.
+    spec, vector, floor, vector_covariance, score_outer, ridge, sample, bound, stored, result_ages
+        For the package's own use.
+
+    Examples
+    --------
+    >>> fit = jg.datasets.two_site_fit()
+    >>> fit.results([183, 365])["means"][["site", "age", "mean"]].round(2)
+    """
 
     vector: np.ndarray
     """The estimates as the engine takes them; see `Parameterisation`."""
@@ -41,9 +72,7 @@ class Fit(Estimate):
     score_outer: np.ndarray
     loglik: float
     failure: str
-    """Why the fit did not converge, or nothing."""
     boundary: tuple[str, ...]
-    """The parameters at the edge of their range, such as an SD of zero."""
     integration: str
     nodes: int
     reml: bool
@@ -52,6 +81,7 @@ class Fit(Estimate):
 
     @property
     def converged(self) -> bool:
+        """Whether a maximum was reached. If not, nothing will predict from this fit."""
         return not self.failure
 
     @property
@@ -60,6 +90,7 @@ class Fit(Estimate):
 
     @property
     def n_params(self) -> int:
+        """The number of estimated parameters."""
         return len(self.vector)
 
     @property
@@ -71,14 +102,17 @@ class Fit(Estimate):
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion. Lower is better."""
         return 2 * self.n_params - 2 * self.loglik
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion, which for a mixed model counts children."""
         return float(np.log(self.bic_count) * self.n_params - 2 * self.loglik)
 
     @property
     def params(self) -> pd.Series:
+        """The estimates, by label."""
         return self._labelled(self.spec.parameters.report(self.vector, self.floor), "estimate")
 
     @property
@@ -97,12 +131,36 @@ class Fit(Estimate):
         return self.table()["p"]
 
     def cov(self, *, sandwich: bool | None = None) -> pd.DataFrame:
-        """The covariance of `params`. A correlation with an effect of no variance has none."""
+        """The covariance of `params`.
+
+        Parameters
+        ----------
+        sandwich : bool, optional
+            True for robust errors, and False for the model's. The default is robust if the cohort
+            has clusters.
+
+        Returns
+        -------
+        DataFrame
+            By label. A correlation with an effect of no variance has none.
+        """
         labels = self.spec.parameters.index
         return pd.DataFrame(self._covariance(sandwich), labels, labels)
 
     def degrees_of_freedom(self, *, sandwich: bool | None = None) -> pd.Series:
-        """Of the t reference in `table`: Satterthwaite's, or infinite where it is normal."""
+        """The degrees of freedom of the t reference in `table`.
+
+        Parameters
+        ----------
+        sandwich : bool, optional
+            True for robust errors, and False for the model's. The default is robust if the cohort
+            has clusters.
+
+        Returns
+        -------
+        Series
+            By label: Satterthwaite's, or infinite where the reference is normal.
+        """
         by_element = self._freedom(kind_of(self, sandwich))
         return self._labelled(by_element[self.spec.parameters.elements], "df")
 
@@ -144,17 +202,42 @@ class Fit(Estimate):
         return change
 
     def intervals(self, level: float = 0.95, *, sandwich: bool | None = None) -> pd.DataFrame:
-        """The columns `lower` and `upper` of `table`."""
+        """The limits in `table`.
+
+        Parameters
+        ----------
+        level : float
+            The probability of each interval.
+        sandwich : bool, optional
+            True for robust errors, and False for the model's. The default is robust if the cohort
+            has clusters.
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`, by label.
+        """
         return self.table(level, sandwich=sandwich)[["lower", "upper"]]
 
     def table(self, level: float = 0.95, *, sandwich: bool | None = None) -> pd.DataFrame:
-        """`estimate, se, lower, upper, p` by parameter.
+        """The coefficients, with their intervals and tests.
 
         Intervals are Wald's, on scales that keep SDs positive and correlations within ±1. Where the
-        rate is weakly identified, intervals and p-values follow its profile likelihood instead.
+        rate is weakly identified, intervals and p-values follow its profile likelihood instead. The
+        reference is Student's t on `degrees_of_freedom`.
 
-        `sandwich` chooses robust errors or the model's. The default is robust if the cohort has
-        clusters. The reference is Student's t on `degrees_of_freedom`.
+        Parameters
+        ----------
+        level : float
+            The probability of each interval.
+        sandwich : bool, optional
+            True for robust errors, and False for the model's. The default is robust if the cohort
+            has clusters.
+
+        Returns
+        -------
+        DataFrame
+            `estimate`, `se`, `lower`, `upper` and `p`, by label.
         """
         freedom = self.degrees_of_freedom(sandwich=sandwich).to_numpy()
         parameters, z = self.spec.parameters, normal_quantile(level)
@@ -183,7 +266,21 @@ class Fit(Estimate):
     def half_life_interval(
         self, level: float = 0.95, *, sandwich: bool | None = None
     ) -> tuple[float, float]:
-        """The limits of `half_life`: from the rate's profile likelihood, if that is weak."""
+        """The limits of `half_life`: from the rate's profile likelihood, if that is weak.
+
+        Parameters
+        ----------
+        level : float
+            The probability of each interval.
+        sandwich : bool, optional
+            True for robust errors, and False for the model's. The default is robust if the cohort
+            has clusters.
+
+        Returns
+        -------
+        lower, upper : float
+            In days.
+        """
         weights, z, rate = self.rate_weights, normal_quantile(level), self.spec.structure.rate
         errors = self.uncertainty(sandwich=sandwich)
         own, plain = (weights @ x @ weights for x in (errors.covariance, self.vector_covariance))
@@ -210,7 +307,21 @@ class Fit(Estimate):
     def icc_interval(
         self, level: float = 0.95, *, sandwich: bool | None = None
     ) -> tuple[float, float]:
-        """The limits of `icc`, by the delta method on the ratio of the SDs between and within."""
+        """The limits of `icc`, by the delta method on the ratio of the SDs between and within.
+
+        Parameters
+        ----------
+        level : float
+            The probability of each interval.
+        sandwich : bool, optional
+            True for robust errors, and False for the model's. The default is robust if the cohort
+            has clusters.
+
+        Returns
+        -------
+        lower, upper : float
+            NaN where there are no clusters.
+        """
         if not (self.n_clusters and self.converged):
             return np.nan, np.nan
         (variance, slope), (k,) = self.within_clusters, self.spec.parameters.cluster
@@ -292,7 +403,21 @@ class Fit(Estimate):
             raise JaxgrowthError(f"The fit did not converge ({self.failure}). It cannot be used.")
 
     def summary(self, level: float = 0.95, *, sandwich: bool | None = None) -> Summary:
-        """`results`, then the coefficients: text in a terminal, and tables in a notebook."""
+        """What printing the fit shows: `results`, and then the coefficients.
+
+        Parameters
+        ----------
+        level : float
+            The probability of each interval.
+        sandwich : bool, optional
+            True for robust errors, and False for the model's. The default is robust if the cohort
+            has clusters.
+
+        Returns
+        -------
+        str
+            Text in a terminal, and tables in a notebook.
+        """
         method = "REML" if self.reml else "maximum likelihood"
         if self.spec.layout.n_nonlinear:
             exact = self.integration == "quadrature"

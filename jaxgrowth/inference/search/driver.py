@@ -54,14 +54,48 @@ def search(
 ) -> Search:
     """Search GrowthSDEs, polynomial SDEs and LMMs by the procedure of Lewis et al., and rank them.
 
-    In each of `families` ("growth", "sde" or "lmm") it raises the polynomial's order (to
-    `max_degree`, or to 3 for SDEs and 4 for LMMs), adds random effects, tries the other kinds of
-    error, puts the `covariates` on every term, trims those with p > `trim`, tries a diagonal and an
-    unstructured covariance, and last allows for outliers. `criterion`, "bic" or "aic", decides.
+    In each family it raises the polynomial's order, adds random effects, tries other kinds of
+    error, puts the covariates on every term and trims them, tries the other covariance, and last
+    allows for outliers. The winner's intervals do not allow for its having been chosen.
 
-    `covariates` are columns that describe a child. Every model gets the same rows and the same
-    `first_visit`, and keeps `measurement_error` as `fit` does. An SDE's noise may change with age,
-    as a polynomial of up to `max_noise_degree`. `residuals` are the kinds that the LMMs may have.
+    Parameters
+    ----------
+    cohort : Cohort
+        The visits. Children who lack a covariate are left out of every model.
+    covariates : str or list of str, optional
+        Columns that describe a child. Make numeric codes categorical first.
+    families : list of {"growth", "sde", "lmm"}
+        The kinds of model to try. The last two are the paper's.
+    criterion : {"bic", "aic"}
+        What decides each step.
+    max_degree : int, optional
+        Of the polynomials. The default is 3 for SDEs and 4 for LMMs.
+    trim : float
+        A covariate's term is dropped while its p-value is over this.
+    first_visit : {"auto", "model", "given", "condition"}
+        As in the models. Every family has the same.
+    measurement_error : {"auto", "robust", True, False}
+        As in the models. The paper's choice is False.
+    max_noise_degree : int
+        Of the polynomial in age by which an SDE's noise may change. The paper's is 0.
+    residuals : list of {"ar1", "independent", "car1"}
+        The kinds that the LMMs may have. Add "car1" where visits are irregular.
+    time_scale : float
+        The days in one unit of model time `t`, which is therefore years by default.
+    device : {"auto", "cpu", "gpu"}
+        Where to compute. "auto" takes a GPU if JAX has one and the cohort is large.
+
+    Returns
+    -------
+    Search
+        Print it for every model tried. Its `best` is a Fit.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.two_site(200)
+    >>> small = {"max_degree": 1, "residuals": "independent", "measurement_error": False}
+    >>> found = jg.search(cohort, families="lmm", **small)
+    >>> print(found.best.model.equation())
     """
     require_choice("criterion", criterion, ["bic", "aic"])
     require_choice("first_visit", first_visit, ["auto", "model", "given", "condition"])

@@ -18,17 +18,37 @@ _SHOWN = ["family", "degree", "random", "covariance", "errors", "covariates", "n
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Search(Shown):
+    """What `search` found. Print it for every model tried.
+
+    Attributes
+    ----------
+    table : DataFrame
+        Every model tried, best first and failures last. The index is the order of trying.
+    models : dict
+        By the table's index. `fit(models[k], cohort)` repeats a row.
+    fits : dict
+        The best Fit of each family in which one converged.
+    criterion : str
+        What decided: "bic" or "aic".
+    cohort : Cohort
+        The visits that every model was given.
+    audit : DataFrame
+        The rows that were left out of all of them.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.two_site(200)
+    >>> small = {"max_degree": 1, "residuals": "independent", "measurement_error": False}
+    >>> found = jg.search(cohort, families="lmm", **small)
+    >>> found.table[["degree", "random", "delta_bic"]].head(2).round(1)
+    """
+
     table: pd.DataFrame
-    """Every model tried, best first and failures last. The index is the order of trying."""
     models: Mapping[int, Model]
-    """By the table's index. `fit(models[k], cohort)` repeats a row."""
     fits: Mapping[str, Fit]
-    """The best fit of each family in which one converged."""
     criterion: str
     cohort: Cohort
-    """The visits that every model was given."""
     audit: pd.DataFrame
-    """The rows that were left out of all of them."""
 
     @property
     def best(self) -> Fit:
@@ -36,7 +56,18 @@ class Search(Shown):
         return self.best_of(self.table["family"].iloc[0])
 
     def best_of(self, family: str) -> Fit:
-        """The best "growth", "sde" or "lmm"."""
+        """The best fit of one family.
+
+        Parameters
+        ----------
+        family : {"growth", "sde", "lmm"}
+            One of those searched.
+
+        Returns
+        -------
+        Fit
+            Its best by the search's criterion.
+        """
         require_choice("family", family, self.table["family"].unique())
         if family not in self.fits:
             reasons = self.table.loc[self.table["family"] == family, "status"].unique()

@@ -31,35 +31,89 @@ _FREE_START = (
 
 
 class Rough(NamedTuple):
-    """A cohort, roughly, as children who revert to a polynomial in `t` and a level of their own."""
+    """A cohort, roughly, as children who revert to a polynomial in `t` and a level of their own.
+
+    `SDE.typical` is given one, from which to work out starting values.
+
+    Parameters
+    ----------
+    rate : float
+        The rate of reversion, in model time.
+    path : array
+        The polynomial's coefficients, from the constant up.
+    level_sd : float
+        The SD of the children's levels.
+    t : array
+        Each visit's model time.
+
+    Examples
+    --------
+    >>> rough = jg.Rough(rate=6.0, path=[-0.5], level_sd=1.0, t=[0.0, 0.5])
+    >>> jg.OU().typical(rough)
+    """
 
     rate: float
     path: np.ndarray
-    """The polynomial's coefficients, from the constant up."""
     level_sd: float
     t: np.ndarray
 
 
 class SDE(Model):
-    """The base class of every SDE, and of your own: give it `declare`, `slice` and `typical`.
+    """The base class of every SDE, and of your own: `dX = (a(t) X + b(t)) dt + g(t) dW`.
 
-    Its fields, with `first_visit` and `time_scale`, are the options that every SDE takes.
+    Give a subclass `declare`, `slice` and `typical`. It can then be fitted, sampled, forecast,
+    simulated and saved, with all of these options.
+
+    Parameters
+    ----------
+    covariates : dict, optional
+        By parameter, a formula in columns that describe a child. The intercept is implied.
+    random : list of str, optional
+        The parameters with a normal effect for each child. The default is the first linear one.
+    correlated : bool
+        Whether a child's random effects are correlated.
+    inputs : str, optional
+        A formula of time-varying terms that add to the drift. Each is held at its value from the
+        earlier visit.
+    measurement_error : {"auto", "robust", True, False}
+        True is a normal error, and "robust" adds outliers to it. "auto" is "robust" wherever the
+        visits can identify an error.
+    first_visit : {"auto", "model", "given", "condition"}
+        "model" treats it like any other. "given" suits children who were enrolled because of their
+        first value, and "auto" chooses it where first values are plainly cut off. "condition" is
+        the paper's rule, under which it is a constant.
+    noise : {"log_sigma", "sigma2"}
+        Whether covariates and a random effect act on the log of the noise's SD or, as in the paper,
+        on its variance. A random "sigma2" needs `integration="laplace"`.
+    time_scale : float
+        The days in one unit of model time `t`, which is therefore years by default.
+    declared : tuple
+        Set by `load`. Leave it out.
+
+    Examples
+    --------
+    >>> class RandomWalk(jg.SDE):
+    ...     def declare(self):
+    ...         return [jg.Parameter("trend", "linear"), self.usual_noise]
+    ...
+    ...     def slice(self, p, t0, t1):
+    ...         gap = t1 - t0
+    ...         return jg.Slice(decay=1 + 0 * gap, variance=gap, columns=[gap], response=gap)
+    ...
+    ...     def typical(self, rough):
+    ...         return {"trend": jg.Typical(0, 1)}
+    >>> RandomWalk().random
     """
 
     _: KW_ONLY
     covariates: Mapping[str, str] = field(default_factory=dict)
-    """A formula in child-level columns, by parameter. The intercept is implied."""
     random: Sequence[str] | None = None
-    """The parameters with a normal effect for each child. The default is the level."""
     correlated: bool = False
     measurement_error: bool | str = "auto"
     inputs: str | None = None
-    """A formula of time-varying terms added to `b`, held at their values from the earlier visit."""
     noise: str = "log_sigma"
-    """Or "sigma2": covariates and the random effect then act on the variance itself."""
 
     declared: tuple[Parameter, ...] = field(default=(), repr=False)
-    """Set by `load`, where a saved fit's parameters stand in for `declare`."""
     own: tuple[Parameter, ...] = field(init=False, repr=False)
 
     has_slice_density = True
@@ -93,15 +147,45 @@ class SDE(Model):
 
     @abstractmethod
     def declare(self) -> Sequence[Parameter]:
-        """A child's parameters, in the order that they are shown."""
+        """A child's parameters.
+
+        Returns
+        -------
+        list of Parameter
+            In the order that they are shown.
+        """
 
     @abstractmethod
     def slice(self, p: Mapping[str, Array], t0: Array, t1: Array) -> Slice:
-        """The transition from `t0` to `t1`, in JAX. `p` holds the rate and shape parameters."""
+        """The transition between two ages, written in JAX.
+
+        Parameters
+        ----------
+        p : dict
+            The rate and shape parameters, by name.
+        t0, t1 : array
+            The earlier and the later age, in model time.
+
+        Returns
+        -------
+        Slice
+            The decay, the variance for a noise of 1, and the mean's slope in each linear parameter.
+        """
 
     @abstractmethod
     def typical(self, rough: Rough) -> dict[str, Typical]:
-        """Starting values by name. The rate and the noise have defaults."""
+        """Starting values.
+
+        Parameters
+        ----------
+        rough : Rough
+            A rough description of the cohort.
+
+        Returns
+        -------
+        dict of Typical
+            By name. The rate and the noise have defaults.
+        """
 
     @property
     def trend_degree(self) -> int:
@@ -168,10 +252,23 @@ class SDE(Model):
         return replace(self, covariates=covariates, inputs=inputs)
 
     def transition(self, params: Mapping[str, Any], t0: Any, t1: Any, x0: Any) -> tuple[Any, Any]:
-        """The mean and variance of `X(t1)` given `X(t0) = x0`, in model time, with no inputs.
+        """The distribution of `X(t1)` given `X(t0)`, with no inputs: the slice density.
 
-        `params` holds one child's parameters by name. Arguments broadcast, and JAX can
-        differentiate the result.
+        The arguments broadcast, and JAX can differentiate the result.
+
+        Parameters
+        ----------
+        params : dict
+            One child's parameters, by name.
+        t0, t1 : float or array
+            The earlier and the later age, in model time.
+        x0 : float or array
+            The value at `t0`.
+
+        Returns
+        -------
+        mean, variance : float or array
+            Of a normal distribution.
         """
         if missing := [p.name for p in self.own if p.name not in params]:
             raise ModelError(f"These parameters have no value: {listing(missing)}.")

@@ -73,16 +73,48 @@ class Growth(Process):
 class GrowthSDE(SDE):
     """The model for real children: a measured value is `mean(t) + level + D(t) + error`.
 
-    The deviation `D` reverts to zero at `rate` a year at six months, and has the SD `deviation_sd`
-    once its start is forgotten. Its pace is `(age_offset + 0.5) / (age_offset + t)`, so it is most
-    volatile in early infancy. The error's SD is a power of age, and a few visits are outliers.
+    Each child keeps a `level` of its own. Its deviation `D` reverts to zero at `rate` a year at six
+    months, and has the SD `deviation_sd` once its start is forgotten. Its pace is
+    `(age_offset + 0.5) / (age_offset + t)`, so it is most volatile in early infancy. The error's SD
+    is a power of age, and a few visits are outliers.
 
-    `mean` is a formula in `t` and the columns, which may change from visit to visit. The default is
-    a natural spline in `log(t + 0.08)`. `covariates` holds formulas in a child's columns, by what
-    they act on: "mean", for an effect that changes with age; "level", for a constant one; "rate",
-    "age_offset" or any of the SDs. `random` lists what differs between children at random: the
-    "level" by default, and perhaps the "rate" or "deviation_sd". `inputs` add to the drift of `D`.
-    `first_visit="condition"` is the same as "given". See `SDE` for the other options.
+    Parameters
+    ----------
+    mean : str, optional
+        A formula in `t`, the age in years, and the columns, which may change between visits. The
+        default is a natural spline in `log(t + 0.08)`.
+    covariates : dict, optional
+        Formulas in columns that describe a child, by what they act on:
+
+        - "mean": an effect that changes with age, as freely as the mean's terms in `t` do.
+        - "level": an effect that is the same at every age.
+        - "rate", "age_offset", "deviation_sd", "sd(start)" or "outlier_sd": a coefficient is the
+          log of a ratio.
+        - "measurement_sd": a coefficient is a difference.
+    random : list of str, optional
+        What differs between children at random. The default is `["level"]`. Add "rate" or
+        "deviation_sd" for effects on their logarithms.
+    correlated : bool
+        Whether a child's random effects are correlated.
+    inputs : str, optional
+        A formula of time-varying terms that add to the drift of `D`, in the outcome's units a year.
+        Each is held at its value from the earlier visit.
+    measurement_error : {"auto", "robust", True, False}
+        True is a normal error, and "robust" adds outliers to it. "auto" is "robust" wherever the
+        visits can identify an error.
+    first_visit : {"auto", "model", "given", "condition"}
+        "model" treats it like any other. "given", or "condition", suits children who were enrolled
+        because of their first value, and "auto" chooses it where first values are plainly cut off.
+    time_scale : float
+        The days in one unit of the formulas' `t`. It changes nothing else.
+    noise, declared
+        Inherited from `SDE`. Leave them out.
+
+    Examples
+    --------
+    >>> cohort = jg.datasets.two_site(200)
+    >>> fit = jg.fit(jg.GrowthSDE(covariates={"mean": "site"}), cohort)
+    >>> fit.converged
     """
 
     mean: str | None = None
@@ -125,9 +157,21 @@ class GrowthSDE(SDE):
         return _slice(list(p.values()), t0 * self._years, t1 * self._years)
 
     def transition(self, params: Mapping[str, Any], t0: Any, t1: Any, x0: Any) -> tuple[Any, Any]:
-        """The mean and variance of the deviation `D(t1)` given `D(t0) = x0`, with no inputs.
+        """The distribution of the deviation `D(t1)` given `D(t0)`, with no inputs.
 
-        `params` holds `rate`, `age_offset` and `deviation_sd`. Arguments broadcast.
+        Parameters
+        ----------
+        params : dict
+            `rate`, `age_offset` and `deviation_sd`.
+        t0, t1 : float or array
+            The earlier and the later age, in model time.
+        x0 : float or array
+            The deviation at `t0`.
+
+        Returns
+        -------
+        mean, variance : float or array
+            Of a normal distribution.
         """
         return super().transition({"level": 0.0, **params}, t0, t1, x0)
 

@@ -34,14 +34,50 @@ class _Parameters(dict):
 
 
 class LinearSDE(SDE):
-    """An SDE from JAX functions `a(t, p)`, `b(t, p)` and `g(t, p)`, where `p[name]` is a parameter.
+    """An SDE from your own functions: `dX = (a(t) X + b(t)) dt + g(t) dW`.
 
-    `parameters` gives each name a plausible value, from which fitting starts. The functions must
-    broadcast, and be smooth between visits: each gap is integrated on 20 Gauss-Legendre nodes.
     Parameters in which `b` alone is linear, and one that is the log of `g`'s scale, are found and
     are cheap to make random. One whose sign decides that of `a` is the rate of reversion: as in the
-    built-in models, only children who revert are predicted and simulated. The other options are
-    described in `SDE`.
+    built-in models, only children who revert are predicted and simulated.
+
+    Parameters
+    ----------
+    a, b, g : function
+        JAX functions of `(t, p)`, where `p[name]` is a parameter. They must broadcast, and be
+        smooth between visits: each gap is integrated on 20 Gauss-Legendre nodes.
+    parameters : dict
+        A plausible value for each name, from which fitting starts.
+    covariates : dict, optional
+        By parameter, a formula in columns that describe a child. The intercept is implied.
+    random : list of str, optional
+        The parameters with a normal effect for each child. The default is the first linear one.
+    correlated : bool
+        Whether a child's random effects are correlated.
+    inputs : str, optional
+        A formula of time-varying terms that add to the drift. Each is held at its value from the
+        earlier visit.
+    measurement_error : {"auto", "robust", True, False}
+        True is a normal error, and "robust" adds outliers to it. "auto" is "robust" wherever the
+        visits can identify an error.
+    first_visit : {"auto", "model", "given", "condition"}
+        "model" treats it like any other. "given" suits children who were enrolled because of their
+        first value, and "auto" chooses it where first values are plainly cut off. "condition" is
+        the paper's rule, under which it is a constant.
+    time_scale : float
+        The days in one unit of model time `t`, which is therefore years by default.
+    noise, declared
+        Inherited from `SDE`. Leave them out.
+
+    Examples
+    --------
+    >>> import jax.numpy as jnp
+    >>> seasonal = jg.LinearSDE(
+    ...     a=lambda t, p: -p["rate"],
+    ...     b=lambda t, p: p["rate"] * p["level"] + p["swing"] * jnp.sin(2 * jnp.pi * t),
+    ...     g=lambda t, p: jnp.exp(p["log_sigma"]),
+    ...     parameters={"rate": 10, "level": 0, "swing": 0, "log_sigma": 1},
+    ... )
+    >>> seasonal.random
     """
 
     a: Coefficient

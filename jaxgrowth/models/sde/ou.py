@@ -14,7 +14,43 @@ from jaxgrowth.models.starting_values import Typical
 
 
 class OU(SDE):
-    """Reversion at the rate `alpha` toward the constant level `beta`. See `SDE` for the options."""
+    """The Ornstein-Uhlenbeck process: `dX = alpha (beta - X) dt + exp(log_sigma) dW`.
+
+    A child reverts at the rate `alpha` toward the constant level `beta`.
+
+    Parameters
+    ----------
+    covariates : dict, optional
+        By parameter, a formula in columns that describe a child, as in `{"beta": "site + sex"}`.
+        The intercept is implied.
+    random : list of str, optional
+        The parameters with a normal effect for each child. The default is `["beta"]`.
+    correlated : bool
+        Whether a child's random effects are correlated.
+    inputs : str, optional
+        A formula of time-varying terms that add to the drift. Each is held at its value from the
+        earlier visit.
+    measurement_error : {"auto", "robust", True, False}
+        True is a normal error, and "robust" adds outliers to it. "auto" is "robust" wherever the
+        visits can identify an error.
+    first_visit : {"auto", "model", "given", "condition"}
+        "model" treats it like any other. "given" suits children who were enrolled because of their
+        first value, and "auto" chooses it where first values are plainly cut off. "condition" is
+        the paper's rule, under which it is a constant.
+    noise : {"log_sigma", "sigma2"}
+        Whether covariates and a random effect act on the log of the noise's SD or, as in the paper,
+        on its variance. A random "sigma2" needs `integration="laplace"`.
+    time_scale : float
+        The days in one unit of model time `t`, which is therefore years by default.
+    declared : tuple
+        Set by `load`. Leave it out.
+
+    Examples
+    --------
+    >>> model = jg.OU(first_visit="condition", measurement_error=False)
+    >>> cohort = jg.datasets.two_site(60)
+    >>> jg.fit(model, cohort).params.round(1)
+    """
 
     glosses: ClassVar[Mapping[str, str]] = {"beta": "the level to which a child reverts"}
 

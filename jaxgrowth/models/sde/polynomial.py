@@ -24,10 +24,44 @@ def _power(k: int) -> str:
 
 
 class PolynomialSDE(SDE):
-    """Reversion at the rate `-a1` toward a path that is a polynomial in age.
+    """The paper's SDE: `dX = (a1 X + a2 + a3 t + a4 t² + ...) dt + exp(log_sigma) dW`.
 
-    `degree` is that of the drift's polynomial, and `diffusion_degree` that of the noise's.
-    The other options are described in `SDE`.
+    A child reverts at the rate `-a1` toward a path that is a polynomial in age.
+
+    Parameters
+    ----------
+    degree : int
+        Of the drift's polynomial, from 0 to 12. The paper's is 3.
+    diffusion_degree : int
+        Of a polynomial `1 + g1 t + ...` that multiplies the noise.
+    covariates : dict, optional
+        By parameter, a formula in columns that describe a child, as in
+        `{"a1": "site", "a2": "sex + birthwt"}`. The intercept is implied.
+    random : list of str, optional
+        The parameters with a normal effect for each child. The default is `["a2"]`.
+    correlated : bool
+        Whether a child's random effects are correlated.
+    inputs : str, optional
+        A formula of time-varying terms that add to the drift. Each is held at its value from the
+        earlier visit.
+    measurement_error : {"auto", "robust", True, False}
+        True is a normal error, and "robust" adds outliers to it. "auto" is "robust" wherever the
+        visits can identify an error.
+    first_visit : {"auto", "model", "given", "condition"}
+        "model" treats it like any other. "given" suits children who were enrolled because of their
+        first value, and "auto" chooses it where first values are plainly cut off. "condition" is
+        the paper's rule, under which it is a constant.
+    noise : {"log_sigma", "sigma2"}
+        Whether covariates and a random effect act on the log of the noise's SD or, as in the paper,
+        on its variance. A random "sigma2" needs `integration="laplace"`.
+    time_scale : float
+        The days in one unit of model time `t`, which is therefore years by default.
+    declared : tuple
+        Set by `load`. Leave it out.
+
+    Examples
+    --------
+    >>> print(jg.PolynomialSDE(2, random=["a1", "a2"]).equation())
     """
 
     degree: int

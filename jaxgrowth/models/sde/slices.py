@@ -14,10 +14,27 @@ from jaxgrowth.engine.state_space.transition import Process, Transition
 
 
 class Slice(Module):
-    """`X(t1)` given `X(t0)` is normal, with the mean `decay X(t0) + columns . linear + offset`.
+    """The transition between two ages, as `SDE.slice` gives it.
 
-    `columns` has an entry for each linear parameter. `variance` is for a noise with an SD of 1.
-    `response` is what one more unit of drift would add to the mean, as an input does.
+    `X(t1)` given `X(t0)` is normal, with the mean `decay X(t0) + columns . linear + offset`.
+
+    Parameters
+    ----------
+    decay : array
+        How much of `X(t0)` remains.
+    variance : array
+        Of `X(t1)`, for a noise with an SD of 1.
+    columns : list of array
+        The mean's slope in each linear parameter, in the order that they were declared.
+    response : array
+        What one more unit of drift would add to the mean, as an input does.
+    offset : float or array
+        Any part of the mean that no linear parameter multiplies.
+
+    Examples
+    --------
+    >>> gap = 0.25  # in a random walk with a trend
+    >>> jg.Slice(decay=1.0, variance=gap, columns=[gap], response=gap).variance
     """
 
     decay: Array

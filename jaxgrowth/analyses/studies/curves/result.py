@@ -29,15 +29,23 @@ _FOUND = {"n_children": "Children", "clusters": "Clusters", "effect": "Smallest 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Power(Simulated):
-    """What `power` found."""
+    """What `power` found. Print it for the curve and the answer.
+
+    Attributes
+    ----------
+    replicates : DataFrame
+        As a Study's, for the tested term, with `visits`, `effect`, `clusters` and `n_children`.
+    notes : tuple of str
+        What was assumed, and how the trials were analysed.
+    term, alpha, target, find
+        As `power` was asked.
+    """
 
     replicates: pd.DataFrame
-    """As a Study's, for the tested term, with `visits`, `effect`, `clusters` and `n_children`."""
     term: str
     alpha: float
     target: float | None
     notes: Sequence[str] = ()
-    """As a Study's."""
     find: str = "n_children"
 
     @property
@@ -60,11 +68,18 @@ class Power(Simulated):
         return table.assign(power=share, lower=lower, upper=upper).reset_index()
 
     def sample_size(self, target: float | None = None) -> pd.DataFrame:
-        """For each number of visits and effect, the fewest children that give the `target` power.
+        """The fewest children, or clusters if they were sought, that give a power.
 
-        Where clusters were sought it is the fewest `clusters`, and `n_children` goes with them.
-        `lower` and `upper` carry the Monte Carlo error. Each is interpolated between the sizes
-        tried, and is missing where it lies outside them.
+        Parameters
+        ----------
+        target : float, optional
+            The power. The default is the one that `power` was given.
+
+        Returns
+        -------
+        DataFrame
+            A row for each number of visits and effect. `lower` and `upper` carry the Monte Carlo
+            error. Each is interpolated between the sizes tried, and is missing outside them.
         """
         axis = "clusters" if self.find == "clusters" else "n_children"
         table, sizes = self._crossings(axis, target), [axis, "lower", "upper"]
@@ -75,9 +90,18 @@ class Power(Simulated):
         return table.astype(dict.fromkeys([*sizes, "n_children"], "Int64"))
 
     def detectable(self, target: float | None = None) -> pd.DataFrame:
-        """For each size of trial, the smallest `effect` that is found with the `target` power.
+        """The smallest effect that is found with a given power.
 
-        `lower` and `upper` are the limits of its size, as in `sample_size`.
+        Parameters
+        ----------
+        target : float, optional
+            The power. The default is the one that `power` was given.
+
+        Returns
+        -------
+        DataFrame
+            A row for each size of trial: the `effect`, with `lower` and `upper` as in
+            `sample_size`.
         """
         return self._crossings("effect", target)
 

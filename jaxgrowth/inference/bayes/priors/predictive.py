@@ -31,13 +31,26 @@ CANDIDATES = 200_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prior:
-    """Populations drawn from the prior. `simulate` turns each into a cohort."""
+    """What `prior` returns: populations drawn from the prior. `simulate` turns each into a cohort.
+
+    Attributes
+    ----------
+    priors : dict
+        Each parameter's prior in words.
+    spec, vectors, data, device
+        For the package's own use.
+
+    Examples
+    --------
+    >>> model = jg.OU(first_visit="condition", measurement_error=False)
+    >>> cohort = jg.datasets.two_site(60)
+    >>> jg.simulate(jg.prior(model, cohort), seed=1)
+    """
 
     spec: Specification
     vectors: np.ndarray
     """`[draw, element]`, as the engine takes them."""
     priors: Mapping[str, str]
-    """Each parameter's prior in words."""
     data: Bound
     device: str = "auto"
 
@@ -48,7 +61,18 @@ class Prior:
         return pd.DataFrame(values, columns=self.spec.parameters.labels)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """`median, lower, upper` and the `prior` in words, by parameter."""
+        """What the priors are, and where they lie.
+
+        Parameters
+        ----------
+        level : float
+            The probability of each central interval.
+
+        Returns
+        -------
+        DataFrame
+            By label: `median`, `lower`, `upper`, and the `prior` in words.
+        """
         limits = self.draws.quantile(central(level)).T.iloc[:, [1, 0, 2]]
         return limits.set_axis(["median", "lower", "upper"], axis=1).assign(prior=self.priors)
 
@@ -70,11 +94,35 @@ def prior(
     seed: int = 0,
     device: str = "auto",
 ) -> Prior:
-    """Draw from the prior that `sample` would use, for prior predictive simulation.
+    """Draw from the prior that `sample` would use, to see what cohorts it implies.
 
-    The cohort gives the defaults their scale, and the simulation its schedule. First visits are
-    always modelled. Outside GrowthSDE, `measurement_error="auto"` means with an error, or with
-    outliers, only if `priors` names their parameters.
+    Parameters
+    ----------
+    model : SDE or LMM
+        First visits are always modelled. Outside GrowthSDE, `measurement_error="auto"` means with
+        an error, or with outliers, only if `priors` names their parameters.
+    cohort : Cohort
+        It gives the defaults their scale, and the simulation its schedule.
+    priors : dict, optional
+        NumPyro distributions to replace the defaults, keyed as `Fit.params` is. Each applies to the
+        value as reported, and is cut to what the parameter can be.
+    draws : int
+        How many populations to draw.
+    seed : int
+        Decides the draws.
+    device : {"auto", "cpu", "gpu"}
+        Where to compute. "auto" takes a GPU if JAX has one and the cohort is large.
+
+    Returns
+    -------
+    Prior
+        It has `draws` and a `summary()`, and `simulate` takes it.
+
+    Examples
+    --------
+    >>> model = jg.OU(first_visit="condition", measurement_error=False)
+    >>> cohort = jg.datasets.two_site(60)
+    >>> jg.prior(model, cohort).summary()["median"].round(1)
     """
     check_arguments(model, cohort)
     check_options(model, "quadrature")
