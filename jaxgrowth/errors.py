@@ -18,6 +18,7 @@ class JaxgrowthError(ValueError):
     ...     jg.Design(100, [0, 6, 12], "month")
     ... except jg.JaxgrowthError as error:
     ...     print(str(error).partition(" Choose")[0])
+    There is no age_unit 'month'. Did you mean 'months'?
     """
 
 
@@ -30,6 +31,7 @@ class DataError(JaxgrowthError):
     ...     jg.who_measurement("zwfl", 0, sex="F")
     ... except jg.DataError as error:
     ...     print(error)
+    zwfl needs length.
     """
 
 
@@ -42,6 +44,7 @@ class ModelError(JaxgrowthError):
     ...     jg.PolynomialSDE(20)
     ... except jg.ModelError as error:
     ...     print(error)
+    degree is a whole number from 0 to 12, not 20.
     """
 
 

@@ -150,6 +150,7 @@ def check_cohort(
     --------
     >>> check = jg.check_cohort(jg.datasets.two_site(200))
     >>> check.counts["children"], check.counts["jump"]
+    (200, 22)
     """
     require_choice("length_unit", length_unit, CM_PER_UNIT)
     later = np.delete(np.arange(cohort.n_visits), cohort.first)

@@ -67,7 +67,11 @@ class Cohort:
     --------
     >>> cohort = jg.datasets.two_site(200)
     >>> cohort.select(cohort.ages < 365)
+    Cohort(zwfl by agedays in days: 200 children, 2,394 visits)
     >>> cohort.to_frame().head(2).round(2)
+       id  agedays site  zwfl
+    0   1        2   SA -0.00
+    1   1       37   SA  1.42
     """
 
     visits: pd.DataFrame

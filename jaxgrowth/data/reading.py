@@ -162,11 +162,12 @@ def read_cohort(
     --------
     >>> import pandas as pd
     >>> visits = pd.DataFrame(
-    ...     {"child": [1, 1, 2], "days": [0, 95, 88], "sex": "F", "cm": [49.5, 60.1, None]}
+    ...     {"child": [1, 1, 2], "days": [0, 95, 88], "sex": "F", "cm": [49.5, 60.1, 57.8]}
     ... )
     >>> jg.read_cohort(
     ...     visits, id="child", age="days", age_unit="days", outcome="zlen", sex="sex", length="cm"
     ... )
+    Cohort(zlen by days in days: 2 children, 3 visits)
     """
     given = ReadOptions.of(**passed_on(locals(), "source"))
     table = read_table(source, given)

@@ -103,6 +103,9 @@ def who_zscores(
     >>> visits = pd.DataFrame({"sex": ["F", "M"], "days": [95, 400], "kg": [5.2, 7.6]})
     >>> scores = jg.who_zscores(visits, sex="sex", age="days", age_unit="days", weight="kg")
     >>> scores[["zwei", "fwei"]].round(2)
+       zwei  fwei
+    0 -1.03   0.0
+    1 -2.40   0.0
     """
     given = ReadOptions.of(**passed_on(locals(), "frame"))
     if is_path(frame):
@@ -250,6 +253,7 @@ def who_measurement(
     Examples
     --------
     >>> jg.who_measurement("zwei", [-2, 0, 2], sex="girl", age=12, age_unit="months").round(1)
+    array([ 7. ,  8.9, 11.5])
     """
     name = names.who_score(score)
     if name is None:

@@ -42,6 +42,7 @@ def length_for_age(n_children: int = 373, seed: int = 0) -> Cohort:
     Examples
     --------
     >>> jg.datasets.length_for_age(200)
+    Cohort(zlen by agedays in days: 200 children, 4,110 visits)
     """
     design = Design(
         n_children,

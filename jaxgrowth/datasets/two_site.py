@@ -79,6 +79,7 @@ def two_site(n_children: int = 460, seed: int = 0) -> Cohort:
     Examples
     --------
     >>> jg.datasets.two_site(200)
+    Cohort(zwfl by agedays in days: 200 children, 4,797 visits)
     """
     design = replace(TWO_SITE_DESIGN, n_children=n_children)
     return simulate(TWO_SITE_MODEL, design, TWO_SITE_PARAMS, seed=seed)
@@ -97,5 +98,6 @@ def two_site_fit() -> Fit:
     --------
     >>> fit = jg.datasets.two_site_fit()
     >>> fit.converged, fit.n_children
+    (True, 200)
     """
     return fit(GrowthSDE(covariates={"mean": "site"}), two_site(200))

@@ -45,6 +45,7 @@ def load(path: PathLike, cohort: Cohort | None = None, *, model: Model | None = 
     --------
     >>> jg.datasets.two_site_fit().save("fit.json")
     >>> jg.load("fit.json").n_children
+    200
     """
     with read_record(path) as (kind, record):
         cls, build, check, join = _KINDS[kind]

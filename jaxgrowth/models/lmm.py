@@ -88,6 +88,12 @@ class LMM(Model):
     --------
     >>> cohort = jg.datasets.two_site(200)
     >>> jg.fit(jg.LMM("t + site"), cohort).params.round(2)
+    Intercept        0.76
+    t               -0.16
+    site[T.TZ]      -0.23
+    sd(Intercept)    0.99
+    residual_sd      0.79
+    Name: estimate, dtype: float64
     """
 
     fixed: str

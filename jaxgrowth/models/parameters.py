@@ -64,6 +64,7 @@ class Parameter:
     Examples
     --------
     >>> jg.Parameter("log_rate", "rate", link="log").role
+    'rate'
     """
 
     name: str

@@ -24,6 +24,7 @@ class Typical(NamedTuple):
     Examples
     --------
     >>> jg.Typical(-0.5, scale=1.0)
+    Typical(mean=-0.5, scale=1.0, rate_power=0.0)
     """
 
     mean: float

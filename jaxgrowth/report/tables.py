@@ -47,6 +47,7 @@ def write_tables(
     --------
     >>> written = jg.write_tables(jg.datasets.two_site_fit().results(), "results.csv")
     >>> [path.name for path in written]
+    ['results-means.csv', 'results-differences.csv', 'results-recovery.csv']
     """
     bound = getattr(tables, "bound", None)
     inputs = [*inputs, *(bound.cohort.sources if bound else getattr(tables, "sources", ()))]

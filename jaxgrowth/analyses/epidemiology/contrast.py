@@ -73,6 +73,9 @@ def contrast(
     --------
     >>> fit = jg.datasets.two_site_fit()
     >>> jg.contrast(fit, "site", [365, 730])[["age", "estimate", "lower", "upper"]].round(2)
+         age  estimate  lower  upper
+    0  365.0     -0.15  -0.45   0.16
+    1  730.0     -0.68  -1.01  -0.34
     """
     query = query_of(fit, COLUMNS, by, at, level, extrapolate, draws, device)
     query.basis.require_covariate(column)

@@ -46,6 +46,8 @@ class Episodes(Shown):
     --------
     >>> figures = jg.episodes(jg.datasets.two_site(200)).figures
     >>> figures.query("measure == 'ever low'")[["estimate", "events", "of"]].round(2)
+       estimate  events     of
+    2      0.16    33.0  200.0
     """
 
     figures: pd.DataFrame
@@ -130,6 +132,9 @@ def episodes(
     --------
     >>> found = jg.episodes(jg.datasets.two_site(200), by="site")
     >>> found.table[["id", "onset", "end", "recovered"]].head(2)
+       id  onset    end  recovered
+    0  19    2.0   16.5       True
+    1  21  532.0  658.5       True
     """
     fit = None if isinstance(source, Cohort) else source
     if fit is not None:

@@ -65,6 +65,9 @@ def prevalence(
     --------
     >>> cohort = jg.datasets.two_site(200)
     >>> jg.prevalence(cohort, [30, 365])[["age", "estimate", "lower", "upper"]].round(2)
+         age  estimate  lower  upper
+    0   30.0      0.02   0.01   0.04
+    1  365.0      0.03   0.01   0.07
     """
     threshold = require_number("threshold", threshold)
     grid = None if ages is None else checked_numbers(ages, "ages")

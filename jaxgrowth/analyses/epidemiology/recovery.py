@@ -68,6 +68,9 @@ def recovery(
     --------
     >>> fit = jg.datasets.two_site_fit()
     >>> jg.recovery(fit, 183, 365)[["start_z", "expected", "p_above"]].round(2)
+       start_z  expected  p_above
+    0     -3.0     -2.06     0.47
+    1     -2.0     -1.40     0.74
     """
     query = query_of(fit, COLUMNS + CHANCES, by, at, level, extrapolate, draws, device)
     named = {"start": start, "start_z": start_z, "end": end}

@@ -72,6 +72,11 @@ def implied_correlation(
     Examples
     --------
     >>> jg.implied_correlation(jg.datasets.two_site_fit(), [30, 183, 365]).round(2)
+    age    30.0   183.0  365.0
+    age
+    30.0    1.00   0.62   0.59
+    183.0   0.62   1.00   0.66
+    365.0   0.59   0.66   1.00
     """
     populations_of(fit, 1)
     grid = checked_numbers(fit.support.even_ages(DEFAULT_AGES) if ages is None else ages, "ages")
@@ -132,6 +137,8 @@ def regression_to_mean(
     --------
     >>> fit = jg.datasets.two_site_fit()
     >>> jg.regression_to_mean(fit, 183, -2, 365)[["expected", "trend", "regression"]].round(2)
+       expected  trend  regression
+    0      -1.4  -0.26        0.86
     """
     start, start_z, end = _columns(given, start=start, start_z=start_z, end=end)
     found = _pairs(fit, (start, end), given, spacing, extrapolate)
@@ -184,6 +191,7 @@ def conditional_z(
     --------
     >>> fit = jg.datasets.two_site_fit()
     >>> round(jg.conditional_z(fit, start=183, start_z=-2.0, end=365, end_z=-1.5), 2)
+    -0.11
     """
     arguments = {"start": start, "start_z": start_z, "end": end, "end_z": end_z}
     start, start_z, end, end_z = _columns(given, **arguments)

@@ -91,6 +91,9 @@ def cross_validate(
     >>> cohort = jg.datasets.two_site(200)
     >>> scores = jg.cross_validate({"line": jg.LMM("t")}, cohort, horizons=183, folds=2)
     >>> scores[["model", "rmse", "coverage"]].round(2)
+            model  rmse  coverage
+    0        line  0.99      0.85
+    1  last value  1.04      0.89
     """
     named, request = _named(models), make_request(threshold, level)._replace(scores=True)
     require_cohort(cohort)

@@ -89,6 +89,9 @@ def forecast(
     >>> cohort = jg.datasets.two_site(200)
     >>> table = jg.forecast(fit, cohort.select(cohort.ages < 365), 545)
     >>> table[["id", "mean", "lower", "upper", "p_below"]].head(2).round(2)
+       id  mean  lower  upper  p_below
+    0   1 -0.08  -1.46   1.30     0.01
+    1   2 -0.14  -1.54   1.26     0.01
     """
     request = make_request(threshold, level)._replace(any_below=bool(any_below), nodes=nodes)
     require_count("nodes", 2 if nodes is None else nodes, 2, MAX_NODES)

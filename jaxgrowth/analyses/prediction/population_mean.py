@@ -58,6 +58,9 @@ def population_mean(
     --------
     >>> fit = jg.datasets.two_site_fit()
     >>> jg.population_mean(fit, ages=365)[["site", "mean", "observed"]].round(2)
+      site  mean  observed
+    0   SA  0.41      0.41
+    1   TZ  0.27      0.26
     """
     query = query_of(fit, COLUMNS, by, at, level, extrapolate, draws, device)
     grid = fit.support.round_ages() if ages is None else checked_numbers(ages, "ages")

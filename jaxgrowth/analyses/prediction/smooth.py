@@ -85,6 +85,9 @@ def smooth(
     --------
     >>> fit = jg.datasets.two_site_fit()
     >>> jg.smooth(fit, ages=365.25)[["id", "mean", "sd"]].head(2).round(2)
+       id  mean    sd
+    0   1 -0.23  0.31
+    1   2 -0.68  0.31
     """
     reach = normal_quantile(level)
     require_count("nodes", 2 if nodes is None else nodes, 2, MAX_NODES)
@@ -143,6 +146,7 @@ def draw_trajectories(
     --------
     >>> drawn = jg.draw_trajectories(jg.datasets.two_site_fit(), ages=[183, 365], count=5)
     >>> len(drawn)  # 5 draws of 200 children at 2 ages
+    2000
     """
     require_count("count", count)
     require_count("seed", seed, 0)

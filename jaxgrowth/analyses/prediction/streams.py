@@ -90,6 +90,10 @@ def streams(
     --------
     >>> paths = jg.streams(jg.datasets.two_site_fit(), start_ages=183, start_z=-2)
     >>> paths.query("fold == 0")[["age", "z"]].head(3).round(1)
+         age    z
+    0  183.0 -2.0
+    1  190.3 -2.0
+    2  197.6 -2.1
     """
     if not (isinstance(fit, Fit) and fit.model.has_slice_density):
         raise ModelError("Streams follow each child's slice density, so they need an SDE's Fit.")
@@ -284,6 +288,7 @@ def stream_groups(paths: pd.DataFrame, *, tolerance: float = 0.25) -> StreamGrou
     --------
     >>> paths = jg.streams(jg.datasets.two_site_fit(), start_ages=183, start_z=[-3, 2])
     >>> jg.stream_groups(paths).count
+    2
     """
     from scipy.cluster.hierarchy import complete, fcluster
 

@@ -51,6 +51,8 @@ def in_units(
     >>> history = jg.read_cohort(visits, id="id", age="agedays", age_unit="days", outcome="zwfl")
     >>> table = jg.smooth(jg.datasets.two_site_fit(), history, 365)
     >>> jg.in_units(table, history, length=74)[["mean", "at_cm", "kg"]].round(1)
+       mean  at_cm   kg
+    0  -0.2   74.0  8.8
     """
     require_cohort(history)
     if not (isinstance(table, pd.DataFrame) and {"id", "age"} < set(table.columns)):

@@ -102,6 +102,7 @@ class Design:
     --------
     >>> design = jg.Design(100, [0, 6, 12], "months", groups={"site": ["SA", "TZ"]}, missed=0.1)
     >>> jg.simulate(jg.datasets.two_site_fit(), design)
+    Cohort(z by age in months: 100 children, 277 visits)
     """
 
     n_children: int

@@ -44,6 +44,7 @@ class Effect:
     Examples
     --------
     >>> jg.Effect(0.2, at=18, start=6).difference([6, 12, 18, 24])
+    array([0. , 0.1, 0.2, 0.2])
     """
 
     size: float

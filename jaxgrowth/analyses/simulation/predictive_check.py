@@ -164,6 +164,10 @@ def predictive_check(
     --------
     >>> check = jg.predictive_check(jg.datasets.two_site_fit(), bins=3, replicates=10)
     >>> check.table[["statistic", "age", "observed"]].head(3).round(2)
+      statistic     age  observed
+    0        p5  110.55     -1.28
+    1        p5  363.42     -1.64
+    2        p5  617.12     -1.65
     """
     populations_of(estimate, 1)
     require_count("replicates", replicates, 2)

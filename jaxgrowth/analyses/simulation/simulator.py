@@ -71,6 +71,7 @@ def simulate(
     >>> model = jg.OU(first_visit="condition", measurement_error=False)
     >>> params = {"alpha": 6, "beta": -0.8, "log_sigma": 0.7, "sd(beta)": 0.7}
     >>> jg.simulate(model, jg.Design(60, range(13), "months"), params, seed=1)
+    Cohort(z by age in months: 60 children, 780 visits)
     """
     return Simulator.of(source, design, params, device, effect).draw(seed, replicate).cohort
 

@@ -115,6 +115,7 @@ def bootstrap(
     --------
     >>> fit = jg.fit(jg.LMM("t + site"), jg.datasets.two_site(200))
     >>> jg.bootstrap(fit, replicates=5).draws.shape
+    (5, 5)
     """
     options = passed_on(locals(), "fit", "statistic")
     if not isinstance(fit, Fit):

@@ -98,6 +98,7 @@ class Method(Analysis):
     >>> method = jg.Method(jg.LMM("t + site"), terms={"TZ": "site[T.TZ]"})
     >>> result = jg.study(jg.datasets.two_site_fit(), method, replicates=2)
     >>> list(result.replicates["term"])
+    ['TZ', 'TZ']
     """
 
     analysis: Model | Callable[[Cohort], Any]
@@ -248,6 +249,7 @@ class VelocityMethod(Analysis):
     >>> method = jg.VelocityMethod("crs", by="site", end=365)
     >>> result = jg.study(jg.datasets.two_site_fit(), method, replicates=2)
     >>> list(result.replicates["term"])
+    ['velocity:site[T.TZ]', 'velocity:site[T.TZ]']
     """
 
     metric: str

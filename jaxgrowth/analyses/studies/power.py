@@ -143,6 +143,9 @@ def power(
     >>> effect = jg.Effect(0.5, at=18, start=6)
     >>> result = jg.power(pilot, design, effect=effect, n_children=[50, 200], replicates=10)
     >>> result.table[["n_children", "power"]]
+       n_children  power
+    0          50    0.5
+    1         200    1.0
     """
     require_number("alpha", alpha, 0, 1)
     if target is not None and require_number("target", target, 0, 1) <= alpha:

@@ -51,6 +51,7 @@ class Scenario:
     >>> effect = jg.Effect(0.5, at=18, start=6)
     >>> scenario = jg.Scenario(pilot, design, effect=effect)
     >>> jg.study(scenario, "ancova", replicates=5).table["truth"].tolist()
+    [0.5]
     """
 
     source: Model | Estimate
@@ -231,6 +232,7 @@ def study(
     >>> scenario = jg.Scenario(pilot, design, effect=effect)
     >>> result = jg.study(scenario, ["last_visit", "ancova"], replicates=10)
     >>> result.table["model_se"].round(2).tolist()
+    [0.18, 0.14]
     """
     scenarios = _scenarios(scenarios)
     simulators = {name: scenario.simulator(device) for name, scenario in scenarios.items()}
@@ -281,6 +283,7 @@ def read_checkpoint(path: PathLike, *, level: float = 0.95) -> Study:
     >>> scenario = jg.Scenario(pilot, design, effect=effect)
     >>> result = jg.study(scenario, replicates=3, checkpoint="study.ckpt")
     >>> len(jg.read_checkpoint("study.ckpt").replicates)
+    3
     """
     checkpoint = Checkpoint(path)
     header, done = checkpoint.header, checkpoint.read()

@@ -128,6 +128,10 @@ def compare_velocity(
     >>> cohort = jg.datasets.two_site(200)
     >>> both = jg.compare_velocity(cohort, by="site", start=0, end=365.25, densities=["all"])
     >>> both.baseline_correlation[["delta", "crs"]].round(2)
+                    delta  crs
+    cohort density
+    SA     all      -0.69 -0.0
+    TZ     all      -0.68 -0.0
     """
     options = passed_on(locals(), "cohorts", "by")
     if isinstance(cohorts, Cohort) == (by is None) or not isinstance(cohorts, Cohort | Mapping):

@@ -169,6 +169,10 @@ def velocity(
     --------
     >>> cohort = jg.datasets.length_for_age(200)
     >>> jg.velocity(cohort, start=0, end=365.25)[["baseline", "delta", "crs_z"]].head(2).round(2)
+        baseline  delta  crs_z
+    id
+    1       0.21  -3.26  -0.11
+    2      -2.58   2.29   2.60
     """
     result = fit_velocity(**locals())
     if cautions := result.cautions:
@@ -215,6 +219,7 @@ def fit_velocity(
     >>> cohort = jg.datasets.length_for_age(200)
     >>> result = jg.fit_velocity(cohort, start=0, end=365.25)
     >>> len(result.children), len(result.left_out)
+    (187, 13)
     """
     options, density = Options(**passed_on(locals(), "cohort", "density")), read_density(density)
     result = measure(select(cohort, options), density)

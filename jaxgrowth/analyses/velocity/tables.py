@@ -281,6 +281,10 @@ def velocity_tables(
     >>> cohort = jg.datasets.length_for_age(200)
     >>> tables = jg.velocity_tables(cohort, start=0, end=365.25, densities=[5, "all"])
     >>> tables.baseline_correlation[["delta", "crs"]].round(2)
+             delta  crs
+    density
+    5        -0.58 -0.0
+    all      -0.58 -0.0
     """
     options = passed_on(locals(), "cohort", "densities", "threshold", "event_age", "event")
     listed = [densities] if isinstance(densities, str | int) else densities

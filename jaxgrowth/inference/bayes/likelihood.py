@@ -234,6 +234,7 @@ def marginal_likelihood(
     >>> model = jg.OU(first_visit="condition", measurement_error=False)
     >>> cohort = jg.datasets.two_site(60)
     >>> jg.marginal_likelihood(model, cohort).labels
+    ['alpha', 'beta', 'log_sigma', 'sd(beta)']
     """
     require_count("nodes", 3 if nodes is None else nodes, 3, MAX_NODES)
     fitted = fit(model, cohort, device=device)

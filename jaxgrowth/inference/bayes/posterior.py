@@ -60,6 +60,7 @@ class Posterior(Estimate):
     >>> cohort = jg.datasets.two_site(60)
     >>> posterior = jg.sample(model, cohort, draws=300, chains=2, progress=False)
     >>> posterior.draws.shape
+    (600, 4)
     """
 
     vectors: np.ndarray

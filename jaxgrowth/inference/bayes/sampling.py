@@ -102,7 +102,10 @@ def sample(
     >>> model = jg.OU(first_visit="condition", measurement_error=False)
     >>> cohort = jg.datasets.two_site(60)
     >>> posterior = jg.sample(model, cohort, draws=300, chains=2, progress=False)
-    >>> round(float(posterior.half_life.median()), -1)
+    >>> posterior.summary().loc[["beta", "log_sigma"], ["mean", "sd"]].round(1)
+               mean   sd
+    beta        0.6  0.2
+    log_sigma   1.1  0.0
     """
     require_count("seed", seed, 0, 2**63)
     rng = np.random.default_rng(seed)

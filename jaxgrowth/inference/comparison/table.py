@@ -48,6 +48,10 @@ def compare(fits: Iterable[Fit] | Mapping[Any, Fit], *, force: bool = False) -> 
     >>> cohort = jg.datasets.two_site(200)
     >>> fits = {terms: jg.fit(jg.LMM(terms), cohort) for terms in ["t", "t + site"]}
     >>> jg.compare(fits)[["delta_aic", "p"]].round(2)
+              delta_aic    p
+    model
+    t              0.71  NaN
+    t + site       0.00  0.1
     """
     named = _named(fits)
     clashes = {

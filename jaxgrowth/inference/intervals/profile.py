@@ -104,6 +104,8 @@ def profile_interval(
     --------
     >>> fit = jg.fit(jg.LMM("t + site"), jg.datasets.two_site(200))
     >>> jg.profile_interval(fit, "sd(Intercept)")[["lower", "upper"]].round(2)
+                   lower  upper
+    sd(Intercept)    0.9    1.1
     """
     fit.require_converged()
     reach, labels = normal_quantile(level), _labels(fit, parameters)

@@ -95,6 +95,8 @@ def wald_test(
     >>> fit = jg.fit(jg.LMM("t + site"), jg.datasets.two_site(200))
     >>> at_one_year = {"Intercept": 1, "t": 1}
     >>> jg.wald_test(fit, at_one_year).table[["estimate", "lower", "upper"]].round(2)
+                   estimate  lower  upper
+    Intercept + t       0.6    0.4   0.79
     """
     fit.require_converged()
     weights = _weights(fit, contrasts)

@@ -78,6 +78,7 @@ def fit(
     >>> cohort = jg.datasets.two_site(200)
     >>> fit = jg.fit(jg.GrowthSDE(covariates={"mean": "site"}), cohort)
     >>> fit.converged
+    True
     """
     report("Preparing the data")
     return _only(_fit_batch([(model, cohort)], integration, reml, device))

@@ -57,6 +57,7 @@ def loglik(
     >>> cohort = jg.datasets.two_site(60)
     >>> params = {"alpha": 8, "beta": 0, "log_sigma": 1.2, "sd(beta)": 1}
     >>> round(jg.loglik(model, cohort, params), 1)
+    -1434.9
     """
     check_arguments(model, cohort)
     check_options(model, integration)

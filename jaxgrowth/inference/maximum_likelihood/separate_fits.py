@@ -49,6 +49,10 @@ def fit_each(model: Model, cohort: Cohort, *, device: str = "auto") -> pd.DataFr
     --------
     >>> each = jg.fit_each(jg.OU(), jg.datasets.two_site(200))
     >>> each[["alpha", "beta", "status"]].head(2).round(1)
+        alpha  beta     status
+    id
+    1     9.9  -0.5  converged
+    2     3.1  -0.6  converged
     """
     check_arguments(model, cohort)
     if model.error_parameters:

@@ -63,6 +63,11 @@ class Fit(Estimate):
     --------
     >>> fit = jg.datasets.two_site_fit()
     >>> fit.results([183, 365])["means"][["site", "age", "mean"]].round(2)
+      site    age  mean
+    0   SA  183.0  0.65
+    1   SA  365.0  0.41
+    2   TZ  183.0  0.56
+    3   TZ  365.0  0.27
     """
 
     vector: np.ndarray

@@ -96,6 +96,7 @@ def search(
     >>> small = {"max_degree": 1, "residuals": "independent", "measurement_error": False}
     >>> found = jg.search(cohort, families="lmm", **small)
     >>> print(found.best.model.equation())
+    y ~ t + (1 + t || child), with independent errors
     """
     require_choice("criterion", criterion, ["bic", "aic"])
     require_choice("first_visit", first_visit, ["auto", "model", "given", "condition"])

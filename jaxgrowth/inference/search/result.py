@@ -41,6 +41,10 @@ class Search(Shown):
     >>> small = {"max_degree": 1, "residuals": "independent", "measurement_error": False}
     >>> found = jg.search(cohort, families="lmm", **small)
     >>> found.table[["degree", "random", "delta_bic"]].head(2).round(1)
+           degree random  delta_bic
+    model
+    4           1    1 t        0.0
+    3           1    1 t        4.5
     """
 
     table: pd.DataFrame

@@ -50,6 +50,7 @@ class Rough(NamedTuple):
     --------
     >>> rough = jg.Rough(rate=6.0, path=[-0.5], level_sd=1.0, t=[0.0, 0.5])
     >>> jg.OU().typical(rough)
+    {'beta': Typical(mean=-0.5, scale=1.0, rate_power=0.0)}
     """
 
     rate: float
@@ -103,6 +104,7 @@ class SDE(Model):
     ...     def typical(self, rough):
     ...         return {"trend": jg.Typical(0, 1)}
     >>> RandomWalk().random
+    ('trend',)
     """
 
     _: KW_ONLY

@@ -115,6 +115,7 @@ class GrowthSDE(SDE):
     >>> cohort = jg.datasets.two_site(200)
     >>> fit = jg.fit(jg.GrowthSDE(covariates={"mean": "site"}), cohort)
     >>> fit.converged
+    True
     """
 
     mean: str | None = None

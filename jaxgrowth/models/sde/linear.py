@@ -78,6 +78,7 @@ class LinearSDE(SDE):
     ...     parameters={"rate": 10, "level": 0, "swing": 0, "log_sigma": 1},
     ... )
     >>> seasonal.random
+    ('level',)
     """
 
     a: Coefficient

@@ -50,6 +50,11 @@ class OU(SDE):
     >>> model = jg.OU(first_visit="condition", measurement_error=False)
     >>> cohort = jg.datasets.two_site(60)
     >>> jg.fit(model, cohort).params.round(1)
+    alpha        10.5
+    beta          0.6
+    log_sigma     1.1
+    sd(beta)      1.2
+    Name: estimate, dtype: float64
     """
 
     glosses: ClassVar[Mapping[str, str]] = {"beta": "the level to which a child reverts"}

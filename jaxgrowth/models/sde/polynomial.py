@@ -62,6 +62,7 @@ class PolynomialSDE(SDE):
     Examples
     --------
     >>> print(jg.PolynomialSDE(2, random=["a1", "a2"]).equation())
+    dX = (a1 X + a2 + a3 t + a4 t^2) dt + sigma dW
     """
 
     degree: int

@@ -35,6 +35,7 @@ class Slice(Module):
     --------
     >>> gap = 0.25  # in a random walk with a trend
     >>> jg.Slice(decay=1.0, variance=gap, columns=[gap], response=gap).variance
+    0.25
     """
 
     decay: Array

@@ -45,6 +45,7 @@ class Prior:
     >>> model = jg.OU(first_visit="condition", measurement_error=False)
     >>> cohort = jg.datasets.two_site(60)
     >>> jg.simulate(jg.prior(model, cohort), seed=1)
+    Cohort(zwfl by agedays in days: 60 children, 1,436 visits)
     """
 
     spec: Specification
@@ -123,6 +124,14 @@ def prior(
     >>> model = jg.OU(first_visit="condition", measurement_error=False)
     >>> cohort = jg.datasets.two_site(60)
     >>> jg.prior(model, cohort).summary()["median"].round(1)
+    alpha              9.5
+    beta               0.6
+    log_sigma          1.1
+    start              0.2
+    sd(beta)           2.1
+    sd(start)          2.5
+    cor(start,beta)   -0.0
+    Name: median, dtype: float64
     """
     check_arguments(model, cohort)
     check_options(model, "quadrature")
