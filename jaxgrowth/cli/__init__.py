@@ -1,11 +1,8 @@
 """The command line. Commands import the library when they run, so that `--help` is quick."""
 
-import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from importlib import import_module
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -61,16 +58,5 @@ for _name, _home in COMMANDS.items():
     app.command(_name)(_without_tracebacks(getattr(import_module(f"{__name__}.{_home}"), _name)))
 
 
-def _keep_compiled_kernels() -> None:
-    """Have JAX keep what it compiles in this user's cache folder, unless it is set up otherwise."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxgrowth"
-    with suppress(OSError):  # with a read-only home, every run compiles
-        if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-
-
 def main() -> None:
-    _keep_compiled_kernels()
     app(prog_name="jaxgrowth")

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 
+from jaxgrowth.engine.compiling.kernels import Kernel
 from jaxgrowth.errors import JaxgrowthError, require_choice
 
 T = TypeVar("T")
@@ -30,8 +31,11 @@ _settling: ContextVar[bool] = ContextVar("settling", default=True)
 
 
 def kernel(function: Callable[..., R]) -> Callable[..., R]:
-    """Compile a function. Trace through it with `__wrapped__`."""
-    return jax.jit(function, compiler_options=COMPILER_OPTIONS)
+    """Compile a function of arrays, and keep it for later runs. Trace through with `__wrapped__`.
+
+    Later runs do not even trace one at the top level of a module, or a `partial` of one.
+    """
+    return Kernel(function, COMPILER_OPTIONS)
 
 
 def tuned(compiled: Callable[..., R], device: Any) -> Callable[..., R]:
@@ -41,16 +45,16 @@ def tuned(compiled: Callable[..., R], device: Any) -> Callable[..., R]:
 
 @cache
 def _for_gpu(compiled: Any) -> Any:
+    return Kernel(partial(_unsettled, compiled.__wrapped__), GPU_OPTIONS)
+
+
+def _unsettled(function: Callable[..., R], *arguments: Any) -> R:
     """A GPU waits on memory, not arithmetic, so there it is quicker to settle nothing."""
-
-    def fused(*arguments: Any) -> Any:
-        token = _settling.set(False)
-        try:
-            return compiled.__wrapped__(*arguments)
-        finally:
-            _settling.reset(token)
-
-    return jax.jit(fused, compiler_options=GPU_OPTIONS)
+    token = _settling.set(False)
+    try:
+        return function(*arguments)
+    finally:
+        _settling.reset(token)
 
 
 def settle(tree: T) -> T:

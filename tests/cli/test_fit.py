@@ -164,8 +164,8 @@ def test_real_cohorts_go_from_file_to_fit(line, shared, monkeypatch, tmp_path):
 
 
 def python(code, *arguments, **environment):
-    """With JAX set up as a user's is: the suite's own cache leaves out quick compiles."""
-    env = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")} | environment
+    """With JAX and the cache set up as a user's are."""
+    env = {k: v for k, v in os.environ.items() if not k.startswith("JAX")} | environment
     command = [sys.executable, *code, *arguments]
     return subprocess.run(command, env=env, check=True, capture_output=True, text=True)
 
@@ -176,8 +176,9 @@ def test_help_imports_nothing_heavy():
     assert "typer" in modules and not modules & {"jax", "pandas", "numpy"}
 
 
-def test_a_second_fit_compiles_nothing(visits, tmp_path):
+def test_a_second_fit_traces_and_compiles_nothing(visits, tmp_path):
     arguments = f"fit visits.csv {COLUMNS} {OU}".split()
-    settings = {"XDG_CACHE_HOME": str(tmp_path), "JAX_EXPLAIN_CACHE_MISSES": "1"}
-    logs = [python(["-m", "jaxgrowth"], *arguments, **settings).stderr for _ in range(2)]
-    assert ["PERSISTENT COMPILATION CACHE MISS" in log for log in logs] == [True, False]
+    settings = {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}
+    first, second = (python(["-m", "jaxgrowth"], *arguments, **settings) for _ in range(2))
+    assert "tracing" in first.stderr and second.stdout == first.stdout
+    assert "tracing" not in second.stderr and "XLA compilation" not in second.stderr

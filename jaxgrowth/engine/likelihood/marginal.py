@@ -20,7 +20,7 @@ from jaxgrowth.engine.integration.rules import LAPLACE, MEMORIES, Effort, make_r
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.children import laplace, quadrature
 from jaxgrowth.engine.likelihood.tabulated import Tables, from_tables
-from jaxgrowth.engine.runtime import is_host, spread, tuned
+from jaxgrowth.engine.runtime import is_host, kernel, spread, tuned
 
 SIDE_BY_SIDE = 128
 """The blocks of different cohorts that share a call on a GPU, where one costs what hundreds do."""
@@ -116,7 +116,7 @@ class Marginal:
 
 @cache
 def _compiled(function: Callable, *indices: tuple) -> Callable:
-    return jax.jit(partial(function, *map(np.array, indices)))
+    return kernel(partial(function, *map(np.array, indices)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.children import quadrature
 from jaxgrowth.engine.likelihood.clusters.marginal import ClusterEvaluation
 from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal, SlotMap
-from jaxgrowth.engine.runtime import settle
+from jaxgrowth.engine.runtime import kernel, settle
 from jaxgrowth.errors import JaxgrowthError, ModelError, listing, require_count
 from jaxgrowth.inference.bayes.clusters import FrozenLevels
 from jaxgrowth.inference.maximum_likelihood.fitting import fit
@@ -114,7 +114,7 @@ def unit_logliks(layout: Layout, frozen: Frozen, rule: Rule, vector: Array) -> A
     return levels.logliks(vector, by_child) if (levels := frozen.levels) else by_child()
 
 
-_compiled_logliks = jax.jit(unit_logliks)
+_compiled_logliks = kernel(unit_logliks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

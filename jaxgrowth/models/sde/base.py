@@ -223,9 +223,10 @@ class SDE(Model):
 
     @property
     def process(self) -> Diffusion:
-        options = (value for value in self.own_options.values() if not isinstance(value, Mapping))
+        options = (repr(x) if isinstance(x, Mapping) else x for x in self.own_options.values())
         shape, linear = (tuple(self.named(*r)) for r in (("rate", "shape"), ("linear",)))
-        return Diffusion(Slicer((type(self), *options, linear), shape, self.slice))
+        key = type(self), *options, self.time_scale, linear  # all that `slice` may read
+        return Diffusion(Slicer(key, shape, self.slice))
 
     def family(self, mixed: bool) -> tuple[object, Mapping[str, str]]:
         return self.process.slicer, {}
@@ -279,9 +280,11 @@ class SDE(Model):
             value, is_log = noise[0] if noise else (0.0, True)
             linked = {p.name: LINKS[p.link if p.natural else "identity"].unbound for p in self.own}
             names = self.named("rate", "shape", "linear")
-            given = [t0, t1, x0, value, *(linked[name](params[name], jnp) for name in names)]
-            given = [x if isinstance(x, Array) else np.asarray(x) for x in given]
-            moments = slice_moments(self.process, is_log, *(jnp.asarray(x, float) for x in given))
+            # NumPy where it will do, since JAX compiles each operation that it meets.
+            given = [t0, t1, x0, value, *(params[name] for name in names)]
+            given = [(jnp if isinstance(x, Array) else np).asarray(x, float) for x in given]
+            given[4:] = [linked[k](x, x.__array_namespace__()) for k, x in zip(names, given[4:])]
+            moments = slice_moments(self.process, is_log, *given)
         traced = isinstance(moments[0], jax.core.Tracer)
         return moments if traced else (np.asarray(moments[0])[()], np.asarray(moments[1])[()])
 

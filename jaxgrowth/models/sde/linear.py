@@ -94,6 +94,11 @@ class LinearSDE(SDE):
         self.parameters = {name: float(value) for name, value in self.parameters.items()}
         super().__post_init__()
 
+    @property
+    def own_options(self) -> dict[str, Any]:
+        """Starting values change no kernel."""
+        return {k: value for k, value in super().own_options.items() if k != "parameters"}
+
     def declare(self) -> list[Parameter]:
         values = tuple(self.parameters.items())
         return _find_roles((self.a, self.b, self.g), values, self.time_scale)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from equinox import Module
 from jax import Array
 
+from jaxgrowth.engine.runtime import kernel
 from jaxgrowth.engine.state_space.matrices import dot
 from jaxgrowth.engine.state_space.transition import Process, Transition
 
@@ -65,11 +66,11 @@ class Diffusion(Process):
         return Transition([[own.decay]], [[own.variance]], [columns], [own.offset])
 
 
-@equinox.filter_jit
-def slice_moments(process: Diffusion, log_noise: bool, *arrays: Array) -> tuple[Array, Array]:
+@kernel
+def slice_moments(process: Diffusion, log_noise: Array, *arrays: Array) -> tuple[Array, Array]:
     """From `t0, t1, x0`, the noise, the shape and then the linear parameters."""
     t0, t1, x0, noise, *rest = jnp.broadcast_arrays(*arrays)
     count = len(process.slicer.shape)
     step = process.step(rest[:count], t0[None], t1[None])
     mean = step.decay[0][0] * x0 + dot(step.columns[0], rest[count:]) + step.offset[0]
-    return mean, step.variance[0][0] * (jnp.exp(2 * noise) if log_noise else noise)
+    return mean, step.variance[0][0] * jnp.where(log_noise, jnp.exp(2 * noise * log_noise), noise)

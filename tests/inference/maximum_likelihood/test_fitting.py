@@ -11,7 +11,7 @@ import pytest
 import jaxgrowth as jg
 from benchmarks.common import paper_cohort, paper_model
 from benchmarks.validate_convergence import varied
-from jaxgrowth.engine.likelihood.children import quadrature
+from jaxgrowth.engine.compiling import kernels
 from jaxgrowth.inference.optimise import convergence, pilot
 from tests.oracles import as_cohort, simulate_ou
 
@@ -58,11 +58,11 @@ def test_units_time_scale_and_row_order_do_not_change_the_fit():
 
 def test_other_covariates_and_cohort_sizes_compile_nothing():
     jg.fit(paper_model(), as_cohort(paper_cohort(100)))
-    compiled = quadrature._cache_size()
+    compiled = set(kernels._loaded)
     frame = paper_cohort(700).eval("birthwt = 3000 + id % 7 * 100")
     fit = jg.fit(paper_model(covariates={"a2": "site * birthwt"}), as_cohort(frame))
     assert fit.converged and "a2:site[T.TZ]:birthwt" in fit.params
-    assert quadrature._cache_size() == compiled
+    assert set(kernels._loaded) == compiled
     assert not jax.config.jax_enable_x64
 
 

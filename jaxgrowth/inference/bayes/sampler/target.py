@@ -12,7 +12,7 @@ from jaxgrowth.engine.integration import refinement
 from jaxgrowth.engine.integration.rules import MAX_NODES, Effort, ladder
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal
-from jaxgrowth.engine.runtime import spread
+from jaxgrowth.engine.runtime import kernel, spread
 from jaxgrowth.errors import ModelError
 from jaxgrowth.inference.bayes.likelihood import MAX_ROUNDS, MISFIT, PLACING
 from jaxgrowth.inference.bayes.priors.coordinates import Located, Space, is_correlation
@@ -22,7 +22,7 @@ TOLERANCE = 0.05
 """For the SD of the log density's error. No mean moves by more than this many posterior SDs."""
 
 
-@jax.jit
+@kernel
 def _locate(space: Space, x: jax.Array) -> tuple[Located, tuple]:
     def outputs(x: jax.Array) -> tuple:
         located = space.locate(x)

@@ -1,6 +1,7 @@
 """A normal approximation by stochastic variational inference, for very large cohorts."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
+from jaxgrowth.engine.runtime import kernel
 from jaxgrowth.inference.bayes.sampler.target import Normal, Target
 
 STEPS = 200
@@ -30,26 +32,37 @@ def _loss(params: tuple[Array, Array], noise: Array, slope: Array) -> Array:
     return (own_slope - slope) @ (centre + root @ noise)
 
 
+def _adam() -> Any:
+    import optax
+
+    # A tiny gradient must give a tiny step, which Adam's default epsilon would undo.
+    return optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, STEPS), eps=0.3)
+
+
+@kernel
+def _begin(params: tuple) -> list[Array]:
+    """Adam's state, as a plain list, which the cache can describe."""
+    return jax.tree.leaves(_adam().init(params))
+
+
+@kernel
+def _update(params: tuple, state: list[Array], noise: Array, slope: Array) -> tuple:
+    whole = jax.tree.structure((adam := _adam()).init(params)).unflatten(state)
+    step, whole = adam.update(jax.grad(_loss)(params, noise, slope), whole)
+    params = jax.tree.map(jnp.add, params, step)
+    return params, jax.tree.leaves(whole), _normal(params)
+
+
 def optimise(
     target: Target, start: Normal, rng: np.random.Generator, tick: Callable[[], None]
 ) -> Normal:
     """Maximise the evidence lower bound, in coordinates that `start` whitens."""
-    import optax
-
-    # A tiny gradient must give a tiny step, which Adam's default epsilon would undo.
-    adam = optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, STEPS), eps=0.3)
-
-    @jax.jit
-    def update(params: tuple, state: object, noise: Array, slope: Array) -> tuple:
-        step, state = adam.update(jax.grad(_loss)(params, noise, slope), state)
-        return (params := optax.apply_updates(params, step)), state, _normal(params)
-
-    state, normal = adam.init(params := (0 * start.centre, 0 * start.root)), start
+    state, normal = _begin(params := (0 * start.centre, 0 * start.root)), start
     for _ in range(STEPS):
         noise = rng.standard_normal(len(start.centre))
         value = target.at(normal.centre + normal.root @ noise)
         if np.isfinite(value.log_density):
-            params, state, whitened = update(params, state, noise, value.gradient @ start.root)
+            params, state, whitened = _update(params, state, noise, value.gradient @ start.root)
             centre, root = jax.device_get(whitened)
             normal = Normal(start.centre + start.root @ centre, start.root @ root)
         tick()

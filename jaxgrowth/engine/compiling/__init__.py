@@ -1,0 +1,1 @@
+"""Compiling each kernel once, for this run and for later ones."""
