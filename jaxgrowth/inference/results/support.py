@@ -48,7 +48,8 @@ class Support:
         oldest = -np.maximum.reduceat(np.where(among, days, -np.inf), cohort.first)
         low, high = (np.partition(x, enough - 1)[enough - 1] / step for x in (youngest, oldest))
         ends = np.sort([np.floor(low + 1e-9), np.ceil(-high - 1e-9)]) * step + 0.0
-        runs = np.split(seen, np.flatnonzero(np.diff(seen) > 1.5 * step) + 1)
+        # Schedules thin out with age, so a short hole is only a longer gap between routine visits.
+        runs = np.split(seen, np.flatnonzero(np.diff(seen) > max(1.5 * step, extent / 6)) + 1)
         return cls(tuple((float(run[0]), float(run[-1])) for run in runs), gap).within(*ends)
 
     def within(self, low: float, high: float) -> "Support":

@@ -46,3 +46,10 @@ def test_the_spans_hold_most_visits_and_no_childs_age(children):
 def test_children_seen_once_at_one_age_support_only_that():
     frame = pd.DataFrame({"id": range(9), "agedays": 365, "zwfl": np.arange(9) / 9})
     assert Support.of(as_cohort(frame)).lacks(np.array([300, 365, 400])).tolist() == [1, 0, 1]
+
+
+def test_a_schedule_that_thins_out_is_supported_throughout():
+    days = 30.4375 * np.array([0, 1, 2, 3, 6, 9, 12, 15, 18, 24])
+    frame = pd.DataFrame({"id": np.arange(20).repeat(10), "agedays": np.tile(days, 20)})
+    support = Support.of(as_cohort(frame.assign(zwfl=np.arange(200) / 200)))
+    assert not support.lacks(np.arange(730.0)).any()
