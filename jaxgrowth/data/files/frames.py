@@ -11,6 +11,8 @@ from jaxgrowth.data.files.table import Stored, Table, renumbered
 from jaxgrowth.data.options import ReadOptions
 from jaxgrowth.errors import JaxgrowthError
 
+R_MISSING = -(2**31)  # how reticulate hands over an NA among integers
+
 
 def from_frame(source: Any) -> Table:
     """A frame's columns and named index, on rows numbered from 0."""
@@ -64,6 +66,8 @@ def _table(frame: pd.DataFrame, first_row: int) -> Table:
     for position, dtype in enumerate(frame.dtypes):
         if dtype == "object":
             frame.isetitem(position, _boxed_as_numbers(frame.iloc[:, position]))
+        elif dtype == "int32" and (missing := frame.iloc[:, position] == R_MISSING).any():
+            frame.isetitem(position, frame.iloc[:, position].astype("Int32").mask(missing).array)
     return Table(frame)
 
 

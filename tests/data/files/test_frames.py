@@ -58,3 +58,11 @@ def test_polars_categories_and_scores(visits, read):
     np.testing.assert_allclose(scores["zwei"], visits["z"], atol=0.002)
     with pytest.raises(jg.JaxgrowthError, match="collect"):
         read(frame.lazy())
+
+
+def test_an_integer_that_is_missing_in_r_is_missing():
+    parity = np.array([2, -(2**31)], np.int32)
+    frame = pd.DataFrame({"id": [1, 2], "days": 30, "z": 0.5, "parity": parity})
+    cohort = jg.read_cohort(frame, id="id", age="days", age_unit="days", outcome="z")
+    assert cohort.column("parity").isna().tolist() == [False, True]
+    assert frame["parity"].dtype == "int32"
