@@ -186,6 +186,7 @@ def prevalence(
         style.label_age(ax, cohort.age_unit)
         ax.set_ylabel(style.plain(f"Prevalence of {low_in_words(cohort.outcome, threshold)}"))
         ax.yaxis.set_major_formatter(PercentFormatter(1))
+    panels[0].set_ylim(bottom=0)
     style.legend(panels[0], loc="best")
     return style.figure_of(panels[0])
 
