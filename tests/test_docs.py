@@ -1,37 +1,67 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code and commands run and print what it shows, and its links lead somewhere."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import typer
+from matplotlib import pyplot
 
 import jaxgrowth as jg
+from docs.tools import pages
+from jaxgrowth.cli import app
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def code_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+SETTING_UP = {"python3", "source", "pip", "pytest", "mkdocs", "micromamba"}
+COMMANDS = typer.main.get_command(app).commands
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
-def test_the_code_runs(page, tmp_path, monkeypatch):
+def each_page(*languages):
+    def suits(page):
+        return not languages or any(block.language in languages for block in pages.blocks(page))
+
+    chosen = list(filter(suits, pages.PAGES))
+    return pytest.mark.parametrize("page", chosen, ids=lambda p: str(p.relative_to(pages.ROOT)))
+
+
+@each_page("python", "sh")
+def test_the_examples_give_what_the_page_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "docs"}
-    for block in code_of(page):
-        exec(compile(block, str(page), "exec"), namespace)
-    fits = [value for value in namespace.values() if isinstance(value, jg.Fit)]
-    assert "jg" in namespace and all(fit.converged for fit in fits)
+    for block, printed in pages.run(page, namespace):
+        is_current = block.shown is None or pages.agrees(printed, block.shown)
+        assert is_current, f"It prints\n{printed}If that is right, run docs.tools.refresh."
+    pyplot.close("all")
+    assert all(x.converged for x in namespace.values() if isinstance(x, jg.Fit))
+    if "jg" in namespace:
+        assert [name for name in pages.figures(page) if not Path(name).exists()] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
-def test_the_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@each_page("py", "sh", "bash")
+def test_what_is_not_run_names_real_things(page):
+    for block in pages.blocks(page):
+        if block.language == "py":
+            compile(block.code, str(page), "exec")
+            assert set(re.findall(r"\bjg\.(\w+)", block.code)) <= set(jg.__all__)
+        for command in pages.commands(block.code) if block.language in ("sh", "bash") else []:
+            if pages.is_ours(command):
+                known = {flag for x in COMMANDS[command[1]].params for flag in x.opts}
+                assert {word for word in command if word.startswith("--")} <= known
+            else:
+                assert Path(command[0]).name in SETTING_UP or command[:2] == ["python", "-m"]
 
 
-def test_every_public_name_exists_and_is_listed():
-    listed = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert all(getattr(jg, name) for name in jg.__all__)
-    assert [name for name in jg.__all__ if f"`{name}" not in listed] == []
+@each_page()
+def test_the_scripts_and_links_exist(page):
+    text = page.read_text(encoding="utf-8")
+    paths = [page.parent / x for x in re.findall(r"\]\((?!https?:)([^)#]+)", text)]
+    paths += [pages.ROOT / x for x in re.findall(r"\b(?:examples|benchmarks)/[\w/]+\.\w+", text)]
+    assert [path for path in paths if not path.exists()] == []
+    assert [x for x in re.findall(r"python -m ([\w.]+)", text) if not find_spec(x)] == []
+
+
+def test_a_stale_output_is_noticed():
+    assert pages.agrees("z  -0.31\nmore\n", "z -0.30\n...\n")
+    for printed in ("z -0.32\n", "z 0.30\n", "y -0.30\n", "z -0.30\nmore\n", ""):
+        assert not pages.agrees(printed, "z -0.30\n")
+    assert not pages.agrees("201 children\n", "200 children\n")

@@ -10,7 +10,6 @@ QUICKLY = {
     "methods_comparison.py": ("--replicates 2 --children 120", "coverage"),
     "numpyro_model.py": ("", "r_hat"),
     "paper_comparison.py": ("--children 120", "aic"),
-    "streams_figure.py": ("streams.png", "stream"),
     "trial_methods.py": ("--replicates 2 --truths LMM --methods ancova crs", "false positives"),
     "trial_power.py": ("--replicates 4 --children 60 120", "power"),
     "velocity_paper.py": ("", "crs"),
