@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 
 from jaxgrowth.engine.blocks import Packed
 from jaxgrowth.engine.integration.adaptive import Integral
-from jaxgrowth.engine.integration.rules import Effort
+from jaxgrowth.engine.integration.rules import USUAL_MEMORY, Effort
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.clusters.levels import LevelIntegral, Levels, integrate_levels
 from jaxgrowth.engine.likelihood.marginal import (
@@ -108,6 +108,30 @@ class Clustered(Marginal):
             ]
         )
 
+    def _at_nodes(
+        self, vector: np.ndarray, effort: Effort, nodes: np.ndarray, near: Any
+    ) -> list[list[Integral]]:
+        """As `passes`, but with a long memory, which is dear, at the middle node alone.
+
+        What that adds is small and hardly changes with the level, so it is carried in a straight
+        line to the other nodes.
+        """
+        if not (self.layout.memory and effort.memory > USUAL_MEMORY):
+            return self.passes(vector, effort, nodes, near)
+        found = self.passes(vector, effort._replace(memory=USUAL_MEMORY), nodes, near)
+        usual, middle = found[len(nodes) // 2], nodes[len(nodes) // 2]
+        (longer,) = self.passes(vector, effort, middle[None], usual)
+        added = [(b.loglik - a.loglik, b.score - a.score) for a, b in zip(usual, longer)]
+
+        def corrected(x: Integral, more: tuple, shift: np.ndarray) -> Integral:
+            loglik = x.loglik + more[0] + more[1][self.slot] * shift
+            return Integral(loglik, x.score + more[1], x.used, x.better)
+
+        return [
+            list(map(corrected, own, added, (shift[codes] for codes in self.lane_codes)))
+            for own, shift in zip(found, vector[self.element] * (nodes - middle))
+        ]
+
     @np.errstate(all="ignore")
     def evaluate(self, vector: np.ndarray, effort: Effort, near: Any) -> "ClusterEvaluation":
         sd, size, is_linear = vector[self.element], effort.levels, self.layout.is_gaussian
@@ -115,7 +139,7 @@ class Clustered(Marginal):
         children = near and near.integrals
         for turn in range(MAX_PLACINGS):
             nodes = placed.nodes(size)
-            found = self.passes(vector, effort, nodes, children)
+            found = self._at_nodes(vector, effort, nodes, children)
             logliks = np.array([self.sums([x.loglik for x in own]) for own in found])
             slopes = np.array([self.sums([x.score[self.slot] for x in own]) for own in found])
             integral = integrate_levels(placed, sd, logliks, slopes, is_linear)
