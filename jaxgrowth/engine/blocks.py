@@ -11,6 +11,7 @@ from jax import Array
 from jaxgrowth.engine.runtime import devices_for, is_host, spread
 
 CPU_WIDTH = 256  # a block's working arrays then stay in a core's cache
+LARGE_COHORT = 4096  # from which kernels of its own, as for wider blocks, repay their compiling
 SMALLEST_CAPACITY = 32
 GPU_BLOCK_BYTES = 2**27
 SMALL_COHORT_BYTES = 2**26
@@ -53,7 +54,7 @@ def round_up(least: int, base: int) -> int:
     return base
 
 
-def pack(visits: Visits, devices: Sequence[Any]) -> list[Packed]:
+def pack(visits: Visits, devices: Sequence[Any], cpu_width: int = CPU_WIDTH) -> list[Packed]:
     """Group the children by their number of visits, and deal the blocks out to `devices`."""
     counts = np.diff(visits.offsets)
     waiting = np.argsort(-counts, kind="stable")
@@ -65,7 +66,7 @@ def pack(visits: Visits, devices: Sequence[Any]) -> list[Packed]:
         device = devices[len(plans) % len(devices)]
         if not one_shape:
             capacity = round_up(counts[waiting[0]] + 1, SMALLEST_CAPACITY)
-        width = CPU_WIDTH
+        width = cpu_width
         if not is_host(device):
             most = min(len(counts) // len(devices), GPU_BLOCK_BYTES // (capacity * row_bytes))
             width = round_up(most, 4 * CPU_WIDTH)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxgrowth as jg
-from jaxgrowth.engine import blocks, runtime
+from jaxgrowth.engine import blocks, runtime, sharing
 from jaxgrowth.engine.likelihood import marginal
 from jaxgrowth.inference.bayes.child_effects import draw_effects
 from jaxgrowth.inference.maximum_likelihood import fitting
@@ -39,18 +39,21 @@ def test_several_devices_share_the_children():
     assert effects == pytest.approx(alone.random_effects["beta"].tolist(), abs=1e-7)
 
 
-def test_fits_that_share_kernel_calls_equal_fits_alone(monkeypatch):
-    monkeypatch.setattr(marginal, "SIDE_BY_SIDE", 3)
+@pytest.mark.parametrize("as_a_gpu", [False, True])
+def test_fits_that_share_kernel_calls_equal_fits_alone(as_a_gpu, monkeypatch):
+    monkeypatch.setattr(sharing, "is_host", lambda device: not as_a_gpu)
+    monkeypatch.setattr(sharing, "SIDE_BY_SIDE", 1)  # a width that needs no further kernel
     model = jg.OU(random=["alpha", "beta"], first_visit="condition", measurement_error=False)
-    cohorts = [as_cohort(simulate_ou(n, n, v, rate_cv=0.3)) for n, v in [(60, 5), (300, 9)] * 2]
+    sizes = [(60, 5), (300, 9), (70, 5), (200, 9), (150, 5)]
+    cohorts = [as_cohort(simulate_ou(n, n, v, rate_cv=0.3)) for n, v in sizes]
     cohorts.insert(1, as_cohort(simulate_ou(0, 20, 1)))  # refused, which must hold no one up
 
-    tasks = [(model, cohort) for cohort in cohorts]
-    shared = fitting._fit_batch(tasks, "quadrature", False, "cpu", jax.devices("cpu")[0])
-    assert isinstance(shared.pop(1), jg.JaxgrowthError)
-    for fit in shared:
+    tasks, shared = [(model, x) for x in cohorts], sharing.Sharing(jax.devices("cpu")[0])
+    fits = fitting._fit_batch(tasks, "quadrature", False, "cpu", shared)
+    assert isinstance(fits.pop(1), jg.JaxgrowthError) and shared._recent
+    for fit in fits:
         alone = jg.fit(model, fit.data.cohort, device="cpu")
-        assert fit.params.tolist() == pytest.approx(alone.params.tolist(), 1e-7)
+        np.testing.assert_allclose(fit.table(), alone.table(), rtol=1e-6 * as_a_gpu)
 
 
 @pytest.mark.parametrize("model", [jg.OU(measurement_error=False), jg.LMM("t + group", "t")])

@@ -14,8 +14,8 @@ from jaxgrowth.analyses.studies.checkpoint import Checkpoint
 from jaxgrowth.analyses.studies.fingerprint import fingerprint
 from jaxgrowth.analyses.studies.job import Job, Replicates, tabulate
 from jaxgrowth.data.limits import require_within
-from jaxgrowth.engine.likelihood.marginal import SIDE_BY_SIDE
 from jaxgrowth.engine.runtime import n_cores
+from jaxgrowth.engine.sharing import SIDE_BY_SIDE
 from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.intervals.limits import normal_quantile

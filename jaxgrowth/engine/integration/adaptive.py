@@ -1,10 +1,9 @@
 """Moving each child's nodes until they fit its posterior."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from equinox import Module
 from jax import Array, lax
 
 from jaxgrowth.engine.integration.expectation import place
@@ -16,7 +15,7 @@ Attempt = tuple[Array, Array, Array, Array]
 """The log-likelihood, the score, a better placement, and the present one's mismatch."""
 
 
-class Integral(Module):
+class Integral(NamedTuple):
     """Each child's log-likelihood, with the nodes behind it."""
 
     loglik: Any  # [child]

@@ -29,7 +29,9 @@ def _pass(effects: Effects, block: Block, u: list[Array]) -> tuple[Any, Callable
     )
 
 
-def _by_quadrature(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> Attempt:
+def by_quadrature(
+    layout: Layout, slots: Array, block: Block, nodes: Nodes, effects_of: Callable = effects_of
+) -> Attempt:
     effects, to_slots = jax.vjp(partial(effects_of, layout), slots)
     effects, ones = settle(effects), jnp.ones_like(block.length)
 
@@ -84,15 +86,25 @@ def _by_laplace(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> Att
 def _integrate(
     method: Callable, layout: Layout, slots: Array, block: Block, rule: Rule, placement: Array
 ) -> Integral:
-    def over(length: Array, placement: Array) -> Integral:
-        visits = replace(block, length=length, longest=length.max().astype(jnp.int32))
-
+    def over(visits: Block, placement: Array) -> Integral:
         def attempt(used: Array) -> Attempt:
             return method(layout, slots, visits, Nodes(used, rule))
 
         if layout.n_nonlinear == 0:
             return Integral(*attempt(placement)[:2], placement, placement)
         return adaptive.adapt(rule, placement, slots, attempt)
+
+    return of_counted_visits(layout, block, placement, over)
+
+
+def of_counted_visits(
+    layout: Layout, block: Block, placement: Array, integral: Callable[[Block, Array], Integral]
+) -> Integral:
+    """The `integral` over a child's visits, less that over the first if it is given."""
+
+    def over(length: Array, placement: Array) -> Integral:
+        longest = length.max().astype(jnp.int32)
+        return integral(replace(block, length=length, longest=longest), placement)
 
     if not layout.given:
         return over(block.length, placement)
@@ -108,7 +120,7 @@ def quadrature(
     layout: Layout, slots: Array, block: Block, rule: Rule, placement: Array
 ) -> Integral:
     """By adaptive Gauss-Hermite quadrature, from nodes that start at `placement`."""
-    return _integrate(_by_quadrature, layout, slots, block, rule, placement)
+    return _integrate(by_quadrature, layout, slots, block, rule, placement)
 
 
 @kernel

@@ -20,11 +20,11 @@ from jaxgrowth.engine.integration.rules import LAPLACE, MEMORIES, Effort, make_r
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.children import laplace, quadrature
 from jaxgrowth.engine.likelihood.tabulated import Tables, from_tables
-from jaxgrowth.engine.runtime import is_host, kernel, spread, tuned
+from jaxgrowth.engine.runtime import is_host, kernel, n_cores, spread, tuned
+from jaxgrowth.engine.sharing import Sharing
 
-SIDE_BY_SIDE = 128
-"""The blocks of different cohorts that share a call on a GPU, where one costs what hundreds do."""
 FEW_COLUMNS = 32
+_MOST_IN_A_TASK = 16  # so that an interrupt is not kept waiting
 
 
 class SlotMap(NamedTuple):
@@ -56,7 +56,7 @@ class Part(NamedTuple):
 class Marginal:
     """One cohort, whose data stay on their devices for as long as this lives.
 
-    With a `shared` GPU the blocks stay on the host, and go there beside those of other cohorts.
+    If it is `shared`, they stay on the host, and go to the kernel beside those of other cohorts.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Marginal:
         covariates: np.ndarray,
         slot_map: SlotMap,
         floor: float,
-        shared: Any = None,
+        shared: Sharing | None = None,
     ) -> None:
         self.layout, self.slot_map, self.floor, self.shared = layout, slot_map, floor, shared
         self.layouts = {memory: layout.remembering(memory) for memory in MEMORIES}
@@ -140,7 +140,10 @@ class Evaluation:
 
 
 class Request(NamedTuple):
-    """Integrals to be taken over one block, one for each of `matrices` of coefficients."""
+    """Integrals to be taken over one block, one for each of `matrices` of coefficients.
+
+    Of several, only the scores are sure to come back.
+    """
 
     marginal: Marginal
     part: Part
@@ -159,44 +162,58 @@ def integrate_block(
     return tuned(method, device)(layout, slots, block, make_rule(effort, device), nodes)
 
 
-def _join(*parts: Any) -> np.ndarray:
-    """Always to the same width, so that it is compiled once."""
-    if np.ndim(parts[0]) == 0:
-        return np.max(parts)
-    return np.concatenate([*parts, *parts[-1:] * (SIDE_BY_SIDE - len(parts))], axis=-1)
+def _placement(request: Request) -> Any:
+    if request.placement is None:
+        return prior_placement(request.marginal.layout, len(request.part.packed.children))
+    return request.placement
 
 
-def _answer(group: Sequence[Request]) -> list[Any]:
-    def inputs(request: Request) -> tuple:
-        packed, placement = request.part.packed, request.placement
-        if placement is None:
-            placement = jax.device_put(prior_placement(layout, len(packed.children)), packed.device)
-        return packed.block, placement
+def _alone(request: Request) -> Any:
+    (marginal, part, matrices, effort, _, finish), placement = request, _placement(request)
+    layout, (block, _, _, device) = marginal.layouts[effort.memory], part.packed
+    slots = (matrix @ part.covariates for matrix in matrices)
+    found = [integrate_block(layout, effort, device, own, block, placement) for own in slots]
+    return finish(marginal, part, found)
 
-    (first, *_), layout = group, group[0].marginal.layouts[group[0].effort.memory]
-    slots = ([r.matrices[k] @ r.part.covariates for r in group] for k in range(len(first.matrices)))
-    if (device := first.marginal.shared) is None:
-        device, data = first.part.packed.device, inputs(first)
-        found = [integrate_block(layout, first.effort, device, own, *data) for (own,) in slots]
-        return [first.finish(first.marginal, first.part, found)]
-    data = jax.device_put(jax.tree.map(_join, *map(inputs, group)), device)
-    found = [integrate_block(layout, first.effort, device, _join(*s), *data) for s in slots]
-    split = jax.tree.map(lambda x: np.stack(np.split(np.asarray(x), SIDE_BY_SIDE, -1)), found)
-    own = (jax.tree.map(lambda x, k=k: x[k].copy(), split) for k in range(len(group)))
-    return [r.finish(r.marginal, r.part, integrals) for r, integrals in zip(group, own)]
+
+def _together(group: Sequence[Request], shared: Sharing) -> list[Any]:
+    effort, lanes = group[0].effort, shared.lanes([request.part.packed for request in group])
+    run = partial(integrate_block, group[0].marginal.layouts[effort.memory], effort, shared.device)
+    slots = lanes.dealt([np.asarray(r.matrices) @ r.part.covariates for r in group])
+    placements = lanes.dealt(list(map(_placement, group)))
+    found = [[run(x, *data) for x in own] for own, *data in zip(slots, lanes.pieces, placements)]
+    if len(found[0]) == 1:
+        fields = zip(*(integral for (integral,) in found))
+        results = [[Integral(*own)] for own in zip(*map(lanes.returned, fields))]
+    else:
+        scores = lanes.returned([[np.asarray(x.score) for x in own] for own in found])
+        results = [[Integral(None, score, None, None) for score in own] for own in scores]
+    return [r.finish(r.marginal, r.part, integrals) for r, integrals in zip(group, results)]
 
 
 def integrate(requests: Sequence[Sequence[Request]]) -> list[list[Any]]:
     """What each request's `finish` makes of its integrals. The cohorts share one Layout."""
     flat, kinds = [request for own in requests for request in own], defaultdict(list)
-    for k, request in enumerate(flat):
-        shared = request.marginal.shared
-        kinds[(request.effort, len(request.part.packed.block.values)) if shared else k].append(k)
-    runs = ((same, range(0, len(same), SIDE_BY_SIDE)) for same in kinds.values())
-    groups = [same[k : k + SIDE_BY_SIDE] for same, starts in runs for k in starts]
-    answers = spread(lambda group: zip(group, _answer([flat[k] for k in group])), groups)
-    found = dict(pair for pairs in answers for pair in pairs)
-    in_order = (found[k] for k in range(len(flat)))
+    for k, (marginal, part, matrices, effort, *_) in enumerate(flat):
+        shared = marginal.shared
+        kinds[shared, shared and (effort, len(matrices), shared.kind(part.packed))].append(k)
+    groups: list[tuple[list[int], Sharing | None]] = []
+    for (shared, _), same in kinds.items():
+        is_shared = shared and shared.saves_calls([flat[k].part.packed for k in same])
+        groups += [(same, shared)] if is_shared else [([k], None) for k in same]
+
+    found: list[Any] = [None] * len(flat)
+
+    def answer(some: Sequence[tuple[list[int], Sharing | None]]) -> None:
+        for same, shared in some:
+            own = [flat[k] for k in same]
+            for k, result in zip(same, _together(own, shared) if shared else map(_alone, own)):
+                found[k] = result
+
+    # Handing a task to a thread costs a good part of a pass, so each takes several blocks.
+    count = max(min(len(groups), 8 * n_cores()), len(groups) // _MOST_IN_A_TASK)
+    spread(answer, [groups[k::count] for k in range(count)])
+    in_order = iter(found)
     return [[next(in_order) for _ in own] for own in requests]
 
 

@@ -60,19 +60,23 @@ def tabulate(visits: Visits, centre: np.ndarray, devices: Sequence[Any]) -> list
     return spread(fill, range(0, n_children, width))
 
 
+def moved_gram(layout: Layout, whole: Array, change: Array) -> Array:
+    """A Gram's matrix after a `change` in the linear parameters, from one that has them all."""
+    kept = 1 + np.array([-1, *layout.random_linear])
+    square, first, weights = whole[np.ix_(kept, kept)], (kept == 0)[:, None], [1.0, *change]
+    by_residual = settle(total(row * weight for row, weight in zip(whole, weights)))
+    row = jnp.where(first, total(map(jnp.multiply, by_residual, weights)), by_residual[kept])
+    return settle(jnp.where(first, row[:, None], jnp.where(first[:, None], row, square)))
+
+
 @kernel
 def from_tables(layout: Layout, slots: Array, tables: Tables, _: Any, placement: Array) -> Integral:
     """As `quadrature`."""
-    kept = 1 + np.array([-1, *layout.random_linear])
-    square, first = tables.gram[np.ix_(kept, kept)], (kept == 0)[:, None]
 
     def loglik(slots: Array) -> Array:
         effects = settle(Effects.of(layout, slots))
-        weights = [1.0, *(effects.means - tables.centre[:, None])]
-        by_residual = settle(total(row * weight for row, weight in zip(tables.gram, weights)))
-        row = jnp.where(first, total(map(jnp.multiply, by_residual, weights)), by_residual[kept])
-        matrix = jnp.where(first, row[:, None], jnp.where(first[:, None], row, square))
-        gram = Gram(settle(matrix), jnp.zeros_like(tables.length))
+        matrix = moved_gram(layout, tables.gram, effects.means - tables.centre[:, None])
+        gram = Gram(matrix, jnp.zeros_like(tables.length))
         return total(effects.log_joint(gram, [], tables.length))
 
     value, pull_back = jax.vjp(loglik, slots)

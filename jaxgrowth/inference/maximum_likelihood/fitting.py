@@ -13,6 +13,7 @@ import numpy as np
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import CPU_WIDTH
 from jaxgrowth.engine.runtime import find_devices, n_cores, spread
+from jaxgrowth.engine.sharing import Sharing
 from jaxgrowth.errors import JaxgrowthError, ModelError
 from jaxgrowth.inference.maximum_likelihood import identifiability
 from jaxgrowth.inference.maximum_likelihood.conclusion import conclude
@@ -106,15 +107,20 @@ def fit_many(
 ) -> list[Fit | JaxgrowthError]:
     """Each cohort's Fit of its own model, or the error that refused it.
 
-    On a CPU each core takes a batch of them. On a GPU small cohorts share each kernel call.
+    On a CPU each core takes a batch of them. Small cohorts share kernel calls, there or on a GPU.
     A result does not depend on the other cohorts. Each Fit holds its data, so keep batches bounded.
     """
-    tasks, first = list(zip(models, cohorts, strict=True)), find_devices(device)[0]
-    together = device == "gpu" and all(c.n_children <= 4 * CPU_WIDTH for c in cohorts)
-    size = max(len(tasks) if together else -(-len(tasks) // (n_cores() + 1)), 1)
-    own, shared = ("cpu", first) if together else (device, None)
+    tasks = list(zip(models, cohorts, strict=True))
+    is_small = all(cohort.n_children <= 4 * CPU_WIDTH for cohort in cohorts)
+    on_gpu = device == "gpu" and is_small
+    size = max(len(tasks) if on_gpu else -(-len(tasks) // (n_cores() + 1)), 1)
+    first, own = (
+        find_devices("cpu" if device == "auto" else device)[0],
+        "cpu" if is_small else device,
+    )
 
     def one(start: int) -> list[Fit | JaxgrowthError]:
+        shared = Sharing(first) if is_small else None
         with listening(None):
             return _fit_batch(tasks[start : start + size], integration, reml, own, shared)
 
@@ -134,7 +140,7 @@ def _fit_batch(
     integration: str,
     reml: bool,
     device: str,
-    shared: Any = None,
+    shared: Sharing | None = None,
     outliers: bool = True,
 ) -> list[Any]:
     def bound_of(task: Task) -> Bound:

@@ -36,7 +36,8 @@ def run_pilot(problem: Problem, integration: str) -> Pilot:
     if marginal.n_children < LEAST_CHILDREN:
         return Pilot(origin)
     few, is_to_scale = _sample(problem.bound)
-    own = make_marginal(few, marginal.floor, "cpu", problem.guess.mean[marginal.layout.linear])
+    centre = problem.guess.mean[marginal.layout.linear]
+    own = make_marginal(few, marginal.floor, "cpu", centre, is_pilot=True)
     sample = Objective([replace(problem, bound=few, marginal=own)], integration)
     point = approach(sample, sample.begin([origin]))
     if not (point := sample.at(point.replace(rung=np.ones_like(point.rung)), point.x)).finite[0]:

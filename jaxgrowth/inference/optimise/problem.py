@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from jaxgrowth.engine.blocks import pack
+from jaxgrowth.engine.blocks import CPU_WIDTH, LARGE_COHORT, pack
 from jaxgrowth.engine.integration.rules import Effort, ladder, with_levels
 from jaxgrowth.engine.likelihood.clusters.marginal import Clustered
 from jaxgrowth.engine.likelihood.marginal import Marginal
 from jaxgrowth.engine.likelihood.tabulated import can_tabulate, tabulate
 from jaxgrowth.engine.runtime import devices_for
+from jaxgrowth.engine.sharing import Sharing
 from jaxgrowth.inference.optimise.chart import Chart, make_chart
 from jaxgrowth.models.parameterisation import Parameterisation
 from jaxgrowth.models.specification import Bound
@@ -32,14 +32,26 @@ def subsample(bound: Bound, size: int) -> Bound:
 
 
 def make_marginal(
-    bound: Bound, floor: float, device: str, centre: np.ndarray | None = None, shared: Any = None
+    bound: Bound,
+    floor: float,
+    device: str,
+    centre: np.ndarray | None = None,
+    shared: Sharing | None = None,
+    is_pilot: bool = False,
 ) -> Marginal:
-    """With a `centre` near the linear parameters, it may hold tables in place of visits."""
+    """With a `centre` near the linear parameters, it may hold tables in place of visits.
+
+    A pilot's blocks are shaped as its large cohort's, so that they need no kernel of their own.
+    """
     spec, devices = bound.spec, devices_for(device, bound.cohort.n_children)
     if centre is not None and can_tabulate(spec.layout):
         blocks, shared = tabulate(bound.visits, centre, devices), None
     else:
-        blocks = pack(bound.visits, devices)
+        # Wider blocks halve the calls. A larger state would then outgrow a core's cache.
+        is_wide = (
+            is_pilot or bound.cohort.n_children >= LARGE_COHORT
+        ) and spec.layout.n_states == 1
+        blocks = pack(bound.visits, devices, CPU_WIDTH * (1 + is_wide))
     given = spec.layout, blocks, bound.covariates, spec.parameters.slot_map, floor
     if bound.is_clustered:
         return Clustered(*given, bound.cohort.cluster_codes)
@@ -64,7 +76,11 @@ class Problem:
 
     @classmethod
     def of(
-        cls, bound: Bound, device: str = "auto", floor: float | None = None, shared: Any = None
+        cls,
+        bound: Bound,
+        device: str = "auto",
+        floor: float | None = None,
+        shared: Sharing | None = None,
     ) -> "Problem":
         """With no `floor` it is for fitting alone, and may be tabulated. See `Marginal`."""
         spec, few, centre = bound.spec, subsample(bound, GUESS_CHILDREN), None

@@ -7,7 +7,8 @@ import pytest
 
 import jaxgrowth as jg
 from jaxgrowth.engine.integration.rules import Effort
-from jaxgrowth.engine.likelihood.hessian import hessians
+from jaxgrowth.engine.likelihood import hessian as curvature
+from jaxgrowth.engine.likelihood.hessian import children_information, hessians
 from jaxgrowth.inference.maximum_likelihood import child_effects
 from jaxgrowth.inference.optimise.problem import make_marginal
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
@@ -118,6 +119,28 @@ def test_gradient_and_hessian_match_differences(case, frame):
     size = np.sqrt(np.abs(hessian).max(axis=0))
     (found,) = hessians([marginal], [centre], np.ones((1, marginal.layout.n_slots)))
     assert np.abs((found - hessian) / np.outer(size, size)).max() < 1e-3
+
+
+@pytest.mark.parametrize("case", list(CASES)[1::2])
+def test_a_large_cohorts_hessian_from_fewer_passes_is_the_same(case, frame, monkeypatch):
+    bound, population = at_truth(case, frame)
+    marginal, layout = make_marginal(bound, LEAST_FLOOR, "auto"), bound.spec.layout
+    at, ones = (
+        marginal.evaluate(population.vector, Effort(6, 10, 0.3), None),
+        np.ones(layout.n_slots),
+    )
+
+    def both():
+        return hessians([marginal], [at], [ones])[0], children_information(at, linear, ones)
+
+    linear = np.array(layout.linear)
+    whole, by_child = both()
+    monkeypatch.setattr(curvature, "LARGE_COHORT", 0)
+    passes = {len(x.matrices) for x in curvature.differences(marginal, at, ones)}
+    assert passes == {layout.n_shape + 2 * layout.measured}
+    found, size = both(), np.sqrt(np.abs(whole).max(axis=0))
+    assert np.abs((found[0] - whole) / np.outer(size, size)).max() < 1e-4
+    np.testing.assert_allclose(found[1], by_child, rtol=1e-4, atol=1e-6)
 
 
 def test_a_child_counts_the_same_whoever_shares_its_block():

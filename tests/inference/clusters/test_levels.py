@@ -8,6 +8,8 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 import jaxgrowth as jg
+from jaxgrowth.engine.integration.rules import Effort
+from jaxgrowth.inference.optimise.problem import make_marginal
 from tests import cluster_cases as cases
 from tests import growth_cases
 from tests.oracles import as_cohort, dense_cohort, over_outliers, reference, simulate_ou
@@ -129,6 +131,12 @@ def test_with_outliers_it_is_the_full_sum_and_the_errors_are_its_curvature():
     np.testing.assert_allclose(np.diag(information), -np.diag(hessian), rtol=0.02)
     np.testing.assert_allclose(gradient / np.sqrt(np.diag(information)), 0, atol=0.05)
     assert fit.outlier_probability.between(0, 1).all()
+
+    # The longest memory is exact for four visits, though it is taken at one node of the level.
+    marginal = make_marginal(fit.data, fit.floor, "cpu")
+    assert marginal.evaluate(fit.vector, Effort(1, memory=4, levels=9), None).loglik == (
+        pytest.approx(expected, abs=2e-4)
+    )
 
 
 @pytest.mark.parametrize(("children", "villages"), [(9000, 6), (9000, 3000), (60, 30)])
