@@ -11,9 +11,29 @@ def pytest_configure(config):
     os.environ.setdefault("JAXGROWTH_CACHE", str(folder))
     os.environ.setdefault("MPLBACKEND", "Agg")
     # The tests' cohorts are small, so quicker compiling is worth slower kernels.
+    os.environ.setdefault("JAXGROWTH_HURRY", "1")
+    config.addinivalue_line(
+        "markers", "optimised: it runs its kernels for longer than they compile"
+    )
     flags = ["--xla_backend_optimization_level=1"]
     flags += ["--xla_cpu_use_fusion_emitters=false"] * version("jax").startswith("0.10.")
     os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Around a test's fixtures too."""
+    if not item.get_closest_marker("optimised"):
+        return (yield)
+    from jaxgrowth.engine.compiling.options import hurried
+
+    token = hurried.set(False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAXGROWTH_HURRY", "")
+        try:
+            return (yield)
+        finally:
+            hurried.reset(token)
 
 
 @pytest.fixture(scope="session")

@@ -61,6 +61,7 @@ def fit(
     """Fit a model by maximum likelihood. With no model options, GrowthSDE."""
     import jaxgrowth as jg
     from jaxgrowth.data.files.writing import check_table_output
+    from jaxgrowth.engine.runtime import side_by_side
     from jaxgrowth.inference.results.visits import errors_in_words
     from jaxgrowth.storage.results import fit_summary, posterior_summary
 
@@ -99,8 +100,11 @@ def fit(
         posterior = _at_ages(posterior, asked)
         record["posterior"] = posterior_summary(posterior)
 
-    with progress.spinner():
-        errors = result.likely_errors() if result.converged and result.spec.layout.memory else None
+    with progress.spinner(), result._done_once():
+        is_robust = result.converged and result.spec.layout.memory
+        summary, errors = side_by_side(
+            result.summary, result.likely_errors if is_robust else lambda: None
+        )
     if json:
         shown = {} if (posterior or result).failure else (posterior or result).results().parts()
         record["results"] = {name: part.numbers for name, part in shown.items()}
@@ -110,7 +114,7 @@ def fit(
         listed = None if errors is None else errors_in_words(errors, result.n_visits)
         parts = [
             found if search else None,
-            result,
+            summary,
             listed,
             ranking,
             posterior and posterior.describe(),

@@ -4,25 +4,18 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from typing import Any, TypeVar
 
 import jax
 
-from jaxgrowth.engine.compiling.kernels import Kernel
+from jaxgrowth.engine.compiling.kernels import Kernel, Sequel
+from jaxgrowth.engine.compiling.options import for_cpu, for_gpu, hurried
 from jaxgrowth.errors import JaxgrowthError, require_choice
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-COMPILER_OPTIONS: dict = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has them
-if jax.__version_info__ < (0, 11):  # XLA then removed barriers ahead of fusion; see `settle`
-    COMPILER_OPTIONS["xla_disable_hlo_passes"] = "cse_barrier_expander"
-# Loops then run as CUDA graphs, and do not ask the host at each turn whether to go on.
-GPU_OPTIONS = {
-    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL"
-}
 
 GPU_CHILDREN = 20_000  # below this, a GPU saves less than it takes to start
 
@@ -30,22 +23,22 @@ _threaded: ContextVar[bool] = ContextVar("threaded", default=True)
 _settling: ContextVar[bool] = ContextVar("settling", default=True)
 
 
-def kernel(function: Callable[..., R]) -> Callable[..., R]:
-    """Compile a function of arrays, and keep it for later runs. Trace through with `__wrapped__`.
+def kernel(function: Callable[..., R], sequel: Sequel = None) -> Kernel[R]:
+    """Compile a function of arrays, and keep it for later runs. Trace through with `function`.
 
     Later runs do not even trace one at the top level of a module, or a `partial` of one.
     """
-    return Kernel(function, COMPILER_OPTIONS)
+    return Kernel(function, for_cpu, sequel)
 
 
-def tuned(compiled: Callable[..., R], device: Any) -> Callable[..., R]:
+def tuned(compiled: Kernel[R], device: Any) -> Kernel[R]:
     """A `kernel` as it runs best on `device`."""
     return compiled if is_host(device) else _for_gpu(compiled)
 
 
 @cache
 def _for_gpu(compiled: Any) -> Any:
-    return Kernel(partial(_unsettled, compiled.__wrapped__), GPU_OPTIONS)
+    return Kernel(partial(_unsettled, compiled.function), for_gpu, compiled.sequel)
 
 
 def _unsettled(function: Callable[..., R], *arguments: Any) -> R:
@@ -112,9 +105,10 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_cores() + 2, thread_name_prefix="jaxgrowth")
 
 
-def _in_worker(function: Callable[[T], R], item: T) -> R:
+def _in_worker(function: Callable[[T], R], is_hurried: bool, item: T) -> R:
     """Call `function` as one of several threads."""
     _threaded.set(False)  # a worker that waited on its own pool would deadlock
+    hurried.set(is_hurried)
     with jax.enable_x64(True):
         return function(item)
 
@@ -125,4 +119,18 @@ def spread(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     if len(work) < 2 or not _threaded.get():
         with jax.enable_x64(True):
             return [function(item) for item in work]
-    return list(_pool().map(partial(_in_worker, function), work))
+    return list(_pool().map(partial(_in_worker, function, hurried.get()), work))
+
+
+def side_by_side(*works: Callable[[], Any]) -> list[Any]:
+    """A few unlike pieces of work, so that their kernels compile or load at the same time.
+
+    Each may `spread` as it would alone.
+    """
+    if not _threaded.get():
+        return [work() for work in works]
+    pool = ThreadPoolExecutor(len(works), thread_name_prefix="jaxgrowth")
+    try:
+        return [x.result() for x in [pool.submit(copy_context().run, work) for work in works]]
+    finally:
+        pool.shutdown(wait=False)  # which lets Ctrl-C through

@@ -14,8 +14,7 @@ import numpy as np
 import pytest
 
 import jaxgrowth as jg
-from jaxgrowth.engine import runtime
-from jaxgrowth.engine.compiling import kernels, keys, programs, store
+from jaxgrowth.engine.compiling import kernels, keys, options, programs, store
 from jaxgrowth.engine.compiling.outline import outline, tree_of
 from jaxgrowth.engine.integration.adaptive import Integral
 from jaxgrowth.engine.runtime import computing, kernel
@@ -133,7 +132,7 @@ def test_a_change_of_source_traces_again_and_one_of_compiler_compiles_again(new_
         lambda: monkeypatch.setattr(keys.jaxlib, "__version__", "9"),
         lambda: monkeypatch.setattr(keys, "__cpu_features__", {}),
         lambda: monkeypatch.setenv("XLA_FLAGS", os.environ.get("XLA_FLAGS", "") + " "),
-        lambda: monkeypatch.setitem(runtime.COMPILER_OPTIONS, "xla_cpu_prefer_vector_width", 128),
+        lambda: monkeypatch.setitem(options.USUAL, "xla_cpu_prefer_vector_width", 128),
     ]
     for change in changes:
         change()

@@ -115,7 +115,12 @@ def of_counted_visits(
     return Integral(both.loglik[0] - both.loglik[1], both.score[0] - both.score[1], *placements)
 
 
-@kernel
+def _checked(layout: Layout, *rest: Any) -> tuple | None:
+    """What is found with the shortest memory is always checked with the next."""
+    return (layout.remembering(2), *rest) if layout.memory == 1 else None
+
+
+@partial(kernel, sequel=_checked)
 def quadrature(
     layout: Layout, slots: Array, block: Block, rule: Rule, placement: Array
 ) -> Integral:

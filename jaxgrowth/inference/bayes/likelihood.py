@@ -79,7 +79,7 @@ def freeze(marginal: Marginal, anchor: Evaluation) -> Frozen:
 def _integrate_all(layout: Layout, slots: Array, stack: Stack, rule: Rule) -> tuple[Array, Array]:
     def one(arguments: tuple) -> tuple[Array, Array]:
         own, block, placement = arguments
-        found = quadrature.__wrapped__(layout, own, block, rule, placement)  # type: ignore[attr-defined]
+        found = quadrature.function(layout, own, block, rule, placement)
         return found.loglik, found.score
 
     return lax.map(one, (settle(slots), stack.block, stack.placement))

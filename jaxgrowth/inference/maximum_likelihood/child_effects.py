@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.engine.blocks import Packed, by_visit, pack, unpack
-from jaxgrowth.engine.integration.expectation import Nodes
+from jaxgrowth.engine.integration.expectation import Nodes, prior_placement
 from jaxgrowth.engine.integration.rules import LAPLACE, Effort, make_rule
 from jaxgrowth.engine.likelihood import posterior
 from jaxgrowth.engine.runtime import find_devices, spread
@@ -29,13 +29,15 @@ def effects(bound: Bound, population: Population, nodes: int, device: str) -> Ef
         return Effects(pd.DataFrame(index=ids), pd.DataFrame(index=ids), np.zeros((0, len(ids))))
     marginal = make_marginal(bound, population.floor, device)
     placing = Effort(nodes, 30, 1e-12 if nodes == LAPLACE else 0.01)
-    placed = marginal.evaluate(population.vector, placing, None)
+    placements = [prior_placement(layout, len(part.packed.children)) for part in marginal.parts]
+    if layout.n_nonlinear:
+        placements = [x.used for x in marginal.evaluate(population.vector, placing, None).integrals]
     matrix = marginal.coefficients(population.vector)
 
     def moments(size: int) -> list[np.ndarray]:
         def one(k: int) -> tuple:
             part, block = marginal.parts[k], blocks[k].block
-            own = Nodes(placed.integrals[k].used, make_rule(Effort(size), part.packed.device))
+            own = Nodes(placements[k], make_rule(Effort(size), part.packed.device))
             return posterior.effect_moments(layout, matrix @ part.covariates, block, own)
 
         blocks = [part.packed for part in marginal.parts]

@@ -1,5 +1,6 @@
 """The result of fitting a model."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.engine.compiling.options import done_once
+from jaxgrowth.engine.runtime import side_by_side
 from jaxgrowth.errors import JaxgrowthError, listing
 from jaxgrowth.inference.estimands.headline import Headline, headline
 from jaxgrowth.inference.estimands.variation import Linearised
@@ -423,6 +426,9 @@ class Fit(Estimate):
         str
             Text in a terminal, and tables in a notebook.
         """
+        if self.bound and self.converged:
+            with self._done_once():
+                side_by_side(lambda: self.misfit, self.results)
         method = "REML" if self.reml else "maximum likelihood"
         if self.spec.layout.n_nonlinear:
             exact = self.integration == "quadrature"
@@ -452,6 +458,10 @@ class Fit(Estimate):
             )
         doubt = "The model describes these data poorly: see the last remarks." * bool(self.misfit)
         return self._summary(f"({method}): {status}", figures, table, remarks, results, doubt)
+
+    def _done_once(self) -> AbstractContextManager:
+        """For what is worked out once from a fit, to be shown."""
+        return done_once(self.n_visits, self.spec.layout.n_nonlinear)
 
     def _errors_in_words(self, sandwich: bool | None) -> str:
         words = "model-based errors"

@@ -11,6 +11,7 @@ from numpy.linalg import LinAlgError
 
 from jaxgrowth.data.cohort import Cohort, require_cohort
 from jaxgrowth.engine.blocks import CPU_WIDTH
+from jaxgrowth.engine.compiling.options import done_once
 from jaxgrowth.engine.runtime import find_devices, n_cores, spread
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count
 from jaxgrowth.inference.comparison.table import criteria, criteria_table
@@ -166,8 +167,9 @@ def _try(
     candidate, step = request
     family = families[candidate.family]
     model = family.model(candidate)
+    n_nonlinear = len(candidate.random.intersection(family.nonlinear))
     try:
-        with listening(None):
+        with listening(None), done_once(cohort.n_visits, n_nonlinear):
             found = fit_with_normal_errors(model, cohort, device)
         terms = family.terms(candidate) if found.converged else []
         tested = {term: family.coefficients(found, term) for term in terms}

@@ -1,0 +1,55 @@
+"""How XLA is asked to compile."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import jax
+
+USUAL: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,  # where the CPU has them
+    "xla_cpu_parallel_codegen_split_count": 4,
+}
+PLAIN_EMITTERS: dict[str, Any] = {}
+"""A third quicker to compile, in a fifth of the memory maps. The filter for outliers then runs as
+fast, but that for normal errors takes half as long again."""
+if jax.__version_info__ < (0, 11):
+    # XLA then removed barriers ahead of fusion; see `runtime.settle`.
+    USUAL["xla_disable_hlo_passes"] = "cse_barrier_expander"
+    PLAIN_EMITTERS["xla_cpu_use_fusion_emitters"] = False
+HURRIED = {**PLAIN_EMITTERS, "xla_backend_optimization_level": 0}
+"""Several times quicker to compile, and about seven times slower to run."""
+# Loops then run as CUDA graphs, and do not ask the host at each turn whether to go on.
+GPU = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL"
+}
+
+FEW_VISITS = 12_500  # hurried, a whole fit of so many takes about a second
+
+hurried = ContextVar("hurried", default=bool(os.environ.get("JAXGROWTH_HURRY")))
+"""The test suite, whose cohorts are small and whose models are many, sets that variable."""
+
+
+def for_cpu(arguments: tuple) -> dict[str, Any]:
+    """A kernel's first argument is usually a Layout."""
+    has_outliers = arguments and getattr(arguments[0], "memory", 0)
+    return USUAL | (HURRIED if hurried.get() else PLAIN_EMITTERS if has_outliers else {})
+
+
+def for_gpu(arguments: tuple) -> dict[str, Any]:
+    return GPU
+
+
+@contextmanager
+def done_once(n_visits: int, n_nonlinear: int) -> Iterator[None]:
+    """For work that is not repeated. With few visits and no quadrature, compiling is its cost.
+
+    The choice rests on the model and the data alone, so the same call gives the same last digits.
+    """
+    token = hurried.set(hurried.get() or (n_visits <= FEW_VISITS and not n_nonlinear))
+    try:
+        yield
+    finally:
+        hurried.reset(token)
