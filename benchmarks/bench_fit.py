@@ -40,7 +40,7 @@ def warm(n_children: int, repeats: int, **changes: object) -> float:
 def run() -> list[dict]:
     ours = {460: warm(460, 9), 4600: warm(4600, 3), 46_000: warm(46_000, 2)}
     defaults = warm(460, 5, first_visit="model", measurement_error=True)
-    cold = {name: value for name, value in os.environ.items() if "JAX_COMPILATION" not in name}
+    cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}  # which ours obeys too
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         files = {n: Path(folder, f"{n}.csv") for n in ours}

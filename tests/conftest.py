@@ -11,7 +11,6 @@ def pytest_configure(config):
     os.environ.setdefault("JAXGROWTH_CACHE", str(folder))
     os.environ.setdefault("MPLBACKEND", "Agg")
     # The tests' cohorts are small, so quicker compiling is worth slower kernels.
-    os.environ.setdefault("JAXGROWTH_HURRY", "1")
     config.addinivalue_line(
         "markers", "optimised: it runs its kernels for longer than they compile"
     )

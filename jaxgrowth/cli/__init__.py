@@ -1,5 +1,6 @@
 """The command line. Commands import the library when they run, so that `--help` is quick."""
 
+import gc
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
@@ -59,4 +60,10 @@ for _name, _home in COMMANDS.items():
 
 
 def main() -> None:
-    app(prog_name="jaxgrowth")
+    # Most objects are the libraries' own and last to the end. By default Python searches them for
+    # garbage again and again while importing, and once more on exit.
+    gc.set_threshold(20_000)
+    try:
+        app(prog_name="jaxgrowth")
+    finally:
+        gc.freeze()

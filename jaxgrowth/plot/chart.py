@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from scipy.special import ndtri
 
@@ -165,6 +164,8 @@ def write_charts(
     fit: Estimate, history: Cohort, path: Path, ages: Any, **options: Any
 ) -> dict[Any, str]:
     """A PDF with a page for each child, or one child's picture. Returns why some have none."""
+    from matplotlib.backends.backend_pdf import PdfPages
+
     failures = {}
     with PdfPages(path) if path.suffix.lower() == ".pdf" else nullcontext() as pages:
         for k, child in enumerate(history.ids):

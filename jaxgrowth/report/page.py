@@ -103,10 +103,12 @@ def _cells(column: pd.Series) -> list[str]:
 def picture(drawn: "Figure | Axes", caption: str) -> Picture:
     """A figure, or the one that holds some axes. It is rendered now, and closed."""
     from matplotlib import pyplot
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     figure = drawn.figure.figure
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=DOTS_PER_INCH)
+    figure.set_dpi(DOTS_PER_INCH)
+    FigureCanvasAgg(figure).print_png(image)  # `savefig` would draw it twice
     pyplot.close(figure)
     return Picture(base64.b64encode(image.getvalue()).decode(), caption)
 

@@ -98,7 +98,9 @@ class _Cells:
         between visits that began at or above it. A fall counts at the later visit's age.
         """
         cells = np.split(values[self.rows], self.starts[1:])
-        quantiles = np.transpose([np.percentile(cell, percentiles) for cell in cells])
+        # As `np.percentile` of each cell, whose overhead was most of a small cohort's check.
+        places = self.starts + (self.counts - 1) * percentiles[:, None] / 100
+        quantiles = np.interp(places, np.arange(len(self.rows)), np.hstack([*map(np.sort, cells)]))
         below = values < threshold
         at_risk = self.years * ~np.roll(below, 1)
         with np.errstate(invalid="ignore"):

@@ -4,7 +4,6 @@ from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import root
 from scipy.special import expit
 
 from jaxgrowth.analyses.velocity.visits import SAME_AGE, Selection, in_years, plausible
@@ -81,6 +80,8 @@ def associate(
     def score(coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         risk = expit(coefficients @ design)
         return design @ (risk - event), (design * risk * (1 - risk)) @ design.T
+
+    from scipy.optimize import root
 
     found = root(score, [np.log(len(cases) / len(others)), 0.0], jac=True, method="lm")
     if not found.success:

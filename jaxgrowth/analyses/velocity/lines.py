@@ -9,7 +9,6 @@ form that costs nothing per visit and, unlike the engine's filter, still holds w
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
 
 from jaxgrowth.analyses.velocity.visits import SAME_AGE, Series
 from jaxgrowth.errors import ModelError
@@ -163,6 +162,8 @@ def _derivatives(lines: Lines, design: np.ndarray, point: _Point) -> tuple[np.nd
 
 def _newton(variances: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> np.ndarray:
     """The minimum of the quadratic approximation, among variances that are not negative."""
+    from scipy.optimize import nnls
+
     size = np.sqrt(np.abs(np.diag(curvature)))
     root = np.linalg.cholesky(curvature / np.outer(size, size) + 1e-13 * np.eye(len(size)))
     target = root.T @ (variances * size) - np.linalg.solve(root, gradient / size)
