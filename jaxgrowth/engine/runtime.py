@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -99,29 +99,6 @@ def n_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    # Spare threads keep the cores busy while others wait for Python's lock.
-    return ThreadPoolExecutor(n_cores() + 2, thread_name_prefix="jaxgrowth")
-
-
-def _in_worker(function: Callable[[T], R], is_hurried: bool, item: T) -> R:
-    """Call `function` as one of several threads."""
-    _threaded.set(False)  # a worker that waited on its own pool would deadlock
-    hurried.set(is_hurried)
-    with jax.enable_x64(True):
-        return function(item)
-
-
-def spread(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Map over `items` on every core, in float64. Nested calls stay on their own thread."""
-    work = list(items)
-    if len(work) < 2 or not _threaded.get():
-        with jax.enable_x64(True):
-            return [function(item) for item in work]
-    return list(_pool().map(partial(_in_worker, function, hurried.get()), work))
-
-
 def side_by_side(*works: Callable[[], Any]) -> list[Any]:
     """A few unlike pieces of work, so that their kernels compile or load at the same time.
 
@@ -134,3 +111,33 @@ def side_by_side(*works: Callable[[], Any]) -> list[Any]:
         return [x.result() for x in [pool.submit(copy_context().run, work) for work in works]]
     finally:
         pool.shutdown(wait=False)  # which lets Ctrl-C through
+
+
+class _Pool(ThreadPoolExecutor):
+    """Work is compiled as it would have been by the thread that handed it out."""
+
+    def submit(self, work: Callable[..., R], /, *arguments: Any, **options: Any) -> Any:
+        (context := Context()).run(hurried.set, hurried.get())
+        return super().submit(context.run, work, *arguments, **options)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    # Spare threads keep the cores busy while others wait for Python's lock.
+    return _Pool(n_cores() + 2, thread_name_prefix="jaxgrowth")
+
+
+def _in_worker(function: Callable[[T], R], item: T) -> R:
+    """Call `function` as one of several threads."""
+    _threaded.set(False)  # a worker that waited on its own pool would deadlock
+    with jax.enable_x64(True):
+        return function(item)
+
+
+def spread(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Map over `items` on every core, in float64. Nested calls stay on their own thread."""
+    work = list(items)
+    if len(work) < 2 or not _threaded.get():
+        with jax.enable_x64(True):
+            return [function(item) for item in work]
+    return list(_pool().map(partial(_in_worker, function), work))

@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
+from threading import Barrier
 from typing import NamedTuple
 
 import jax
@@ -17,7 +19,7 @@ import jaxgrowth as jg
 from jaxgrowth.engine.compiling import kernels, keys, options, programs, store
 from jaxgrowth.engine.compiling.outline import outline, tree_of
 from jaxgrowth.engine.integration.adaptive import Integral
-from jaxgrowth.engine.runtime import computing, kernel
+from jaxgrowth.engine.runtime import computing, kernel, side_by_side, spread
 from jaxgrowth.inference.bayes.sampler.nuts import State
 
 OU = {"alpha": 2.0, "beta": 1.0, "log_sigma": 0.0}
@@ -236,7 +238,7 @@ def test_a_long_run_frees_its_memory_maps(home, monkeypatch):
 
 RUN = """
 import os, sys, numpy as np
-from jaxgrowth.engine.runtime import computing, kernel
+from jaxgrowth.engine.runtime import computing, kernel, side_by_side, spread
 from jaxgrowth.inference.bayes.sampler.variational import _loss
 
 for os.environ["JAXGROWTH_CACHE"] in sys.argv[1:]:
@@ -278,3 +280,32 @@ def test_an_interrupted_run_exits_only_when_the_compiler_has_finished(home):
     done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True)
     assert done.returncode == -signal.SIGINT and done.stderr.endswith("KeyboardInterrupt\n")
     assert len(list(home.iterdir())) == 1
+
+
+def test_little_work_is_hurried_on_every_thread_and_other_work_is_not():
+    def level(*_):
+        return options.for_cpu(()).get("xla_backend_optimization_level")
+
+    def levels(n_visits, n_nonlinear):
+        options.hurried.set(False)
+        with options.done_once(n_visits, n_nonlinear):
+            found = {level(), *spread(level, range(3)), *side_by_side(level, level)}
+        return found, level()
+
+    cases = [(4000, 0), (40_000, 0), (4000, 1)]
+    found = [copy_context().run(levels, *case) for case in cases]
+    assert found == [({0}, None), ({None}, None), ({None}, None)]
+
+
+@computing("cpu")
+def test_a_sequel_is_compiled_beside_its_kernel_and_only_once(home):
+    traced, both = [], Barrier(2, timeout=300)
+
+    def total(x):
+        traced.append(len(x))
+        both.wait()
+        return x.sum()
+
+    compiled = kernel(total, lambda x: (np.ones(2),) if len(x) == 1 else None)
+    assert [compiled(np.ones(size)) for size in (1, 2, 1)] == [1, 2, 1]
+    assert sorted(traced) == [1, 2]
