@@ -1,8 +1,9 @@
 """Precision, compilation, devices and threads, with JAX's global settings left alone."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, partial
@@ -141,3 +142,26 @@ def spread(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         with jax.enable_x64(True):
             return [function(item) for item in work]
     return list(_pool().map(partial(_in_worker, function), work))
+
+
+def n_threads() -> int:
+    """Into how many shares to cut work for `spread`. On a worker's own thread that is one."""
+    return n_cores() + 1 if _threaded.get() else 1
+
+
+def stream(function: Callable[[T], R], items: Iterable[T], ahead: int) -> Generator[R, None, None]:
+    """As `spread`, but results come in order as they are ready, with a few begun `ahead`."""
+    if not _threaded.get():
+        yield from (spread(function, [item])[0] for item in items)
+        return
+    begun: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            begun.append(_pool().submit(_in_worker, function, item))
+            if len(begun) > ahead:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
+    finally:
+        for future in begun:
+            future.cancel()

@@ -12,7 +12,7 @@ from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, audit_table, require_co
 from jaxgrowth.engine.blocks import Visits, evenly, spans
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.errors import DataError, ModelError, listing
-from jaxgrowth.models.base import Encodings, Model
+from jaxgrowth.models.base import Encoded, Encodings, Model
 from jaxgrowth.models.first_visit import entry_day, rounded_age
 from jaxgrowth.models.parameterisation import Parameterisation
 from jaxgrowth.models.parameters import Structure
@@ -210,22 +210,26 @@ def check_arguments(model: object, cohort: object) -> None:
     require_cohort(cohort)
 
 
-def bind(model: Model | Specification, cohort: Cohort) -> Bound:
+def specify(model: Model, encodings: Encodings, cohort: Cohort) -> Specification:
+    """With the ages of a `cohort`, all of whose visits the model can use."""
+    unit, first, last = cohort.age_unit, cohort.ages[cohort.first], cohort.ages[cohort.last]
+    step, entry = _AGE_STEPS[unit], entry_day(first * DAYS_PER_UNIT[unit])
+    ages = rounded_age(first.min(), first, -step), rounded_age(last.max(), last, step)
+    return Specification(model, encodings, cohort.outcome, unit, ages, entry, cohort.cluster)
+
+
+def bind(model: Model | Specification, cohort: Cohort, encoded: Encoded | None = None) -> Bound:
     """Apply a model to a cohort. A Specification keeps its own encodings, entry and
-    whether there are clusters."""
+    whether there are clusters. The `usable` visits may have been `encoded` already."""
     check_arguments(model, cohort)
     if isinstance(model, Specification) and model.cluster is None and cohort.cluster is not None:
         cohort = replace(cohort, cluster=None)
     spec, model = (model, model.model) if isinstance(model, Specification) else (None, model)
     model, notes = model.suited_to(cohort)
     cohort, audit = usable(model, cohort)
-    encoded = model.encode(cohort, spec.encodings if spec else {})
+    encoded = encoded or model.encode(cohort, spec.encodings if spec else {})
     if spec is None:
-        unit, first, last = cohort.age_unit, cohort.ages[cohort.first], cohort.ages[cohort.last]
-        step, entry = _AGE_STEPS[unit], entry_day(first * DAYS_PER_UNIT[unit])
-        ages = rounded_age(first.min(), first, -step), rounded_age(last.max(), last, step)
-        roles = cohort.outcome, unit, ages, entry, cohort.cluster
-        spec = Specification(model, encoded.encodings, *roles)
+        spec = specify(model, encoded.encodings, cohort)
     elif encoded.encodings.keys() - spec.encodings.keys():  # a start has been added to the model
         spec = replace(spec, encodings=encoded.encodings)
     labels = spec.parameters.index

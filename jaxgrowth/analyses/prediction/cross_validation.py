@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,14 @@ from jaxgrowth.analyses.prediction.schedule import plan
 from jaxgrowth.analyses.prediction.uncertainty import in_clusters
 from jaxgrowth.data.cohort import Cohort, require_cohort
 from jaxgrowth.engine.prediction.forecasting import Request
+from jaxgrowth.engine.runtime import spread
 from jaxgrowth.errors import DataError, JaxgrowthError, ModelError, require_count
 from jaxgrowth.inference.estimands.numbers import checked_numbers
 from jaxgrowth.inference.estimands.visits import latest_visits, varying_columns
 from jaxgrowth.inference.intervals.limits import normal_quantile
-from jaxgrowth.inference.maximum_likelihood.fitting import fit
+from jaxgrowth.inference.maximum_likelihood.fitting import fit_many
 from jaxgrowth.inference.optimise.batches import take
+from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.specification import usable
 from jaxgrowth.progress import report
@@ -27,6 +30,7 @@ from jaxgrowth.progress import report
 LAST_VALUE = "last value"
 WINDOW = 0.25
 """A visit stands for a horizon if it is within this share of it."""
+_BATCH_VISITS = 250_000  # of the folds that are fitted together; a larger one fills the cores alone
 _SCORED = ("mean", "lower", "upper", "p_below", "crps", "log_score")
 
 
@@ -109,16 +113,28 @@ def cross_validate(
     child = cohort.child[pairs.origin]
 
     found = {name: np.full((len(_SCORED), len(child)), np.nan) for name in [*named, LAST_VALUE]}
-    for k in np.unique(fold[child]):
+    used = np.unique(fold[child])
+    for k in used:
         held = fold[child] == k
         found[LAST_VALUE][:, held] = _last_value(cohort, pairs, held, request)
+
+    def score(name: str, own: tuple[int, Fit | JaxgrowthError]) -> None:
+        (k, fitted), held = own, fold[child] == own[0]
+        try:
+            if isinstance(fitted, JaxgrowthError):
+                raise fitted
+            scores = _held_out(fitted, cohort, fold == k, take(pairs, held), request, device)
+        except JaxgrowthError as error:
+            raise type(error)(f"{name}, without fold {k + 1} of {folds}: {error}") from None
+        found[name][:, held] = scores
+
+    size = max(_BATCH_VISITS // cohort.n_visits, 1)
+    for some in np.split(used, range(size, len(used), size)):
+        others = [cohort.select_children(fold != k) for k in some]
         for name, model in named.items():
-            report(f"Fold {k + 1} of {folds}: {name}")
-            try:
-                scores = _held_out(model, cohort, fold == k, take(pairs, held), request, device)
-            except JaxgrowthError as error:
-                raise type(error)(f"{name}, without fold {k + 1} of {folds}: {error}") from None
-            found[name][:, held] = scores
+            report(f"Folds up to {some[-1] + 1} of {folds}: {name}")
+            fits = fit_many([(model, own) for own in others], device=device)
+            spread(partial(score, name), zip(some, fits))
     scored = np.asarray(np.isfinite(list(found.values())).all((0, 1)))
     found = {name: values[:, scored] for name, values in found.items()}
     table = _table(cohort, take(pairs, scored), spans, found, request)
@@ -181,10 +197,9 @@ def _last_value(cohort: Cohort, pairs: _Pairs, held: np.ndarray, request: Reques
 
 
 def _held_out(
-    model: Model, cohort: Cohort, held: np.ndarray, pairs: _Pairs, request: Request, device: str
+    fitted: Fit, cohort: Cohort, held: np.ndarray, pairs: _Pairs, request: Request, device: str
 ) -> np.ndarray:
     """`_SCORED` for each pair, as `forecast` would give them, or NaN where it would give none."""
-    fitted = fit(model, cohort.select_children(~held), device=device)
     population, support = fitted.from_entry, fitted.support
     cohort = replace(cohort, visits=cohort.visits.reset_index(drop=True))
     bound, _ = bind_history(population.spec, support, cohort.select_children(held))

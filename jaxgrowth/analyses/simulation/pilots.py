@@ -68,7 +68,18 @@ def as_fitted(planned: Cohort, groups: Collection[str], encodings: Encodings) ->
         levels = pd.to_numeric(column.cat.categories, errors="coerce")
         if not levels.hasnans:
             numbers[name] = levels.to_numpy()[column.cat.codes]
-    return replace(planned, visits=planned.visits.assign(**numbers))
+    return replace(planned, visits=planned.visits.assign(**numbers)) if numbers else planned
+
+
+def are_settled(encodings: Encodings, design: Design) -> bool:
+    """Whether every replicate would learn these: no knots or centres, and only groups' levels."""
+    by_factor = (
+        parse(encoding.formula).reads[factor]
+        for encoding in encodings.values()
+        for factor in encoding.levels
+    )
+    is_learnt = design.inputs or any(encoding.state for encoding in encodings.values())
+    return design.fixes_children and not is_learnt and all(x <= {*design.groups} for x in by_factor)
 
 
 def untreated(schedule: Cohort, column: str, encodings: Encodings) -> Cohort:

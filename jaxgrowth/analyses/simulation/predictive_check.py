@@ -1,6 +1,7 @@
 """The visual predictive check: a cohort beside cohorts that are simulated from its fit."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from jaxgrowth.analyses.prediction.arguments import populations_of
 from jaxgrowth.analyses.simulation.simulator import Simulator
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.data.limits import MAX_LEVELS, require_within
-from jaxgrowth.engine.runtime import n_cores, spread
+from jaxgrowth.engine.runtime import n_cores, stream
 from jaxgrowth.errors import DataError, JaxgrowthError, require_count
 from jaxgrowth.inference.intervals.limits import central
 from jaxgrowth.inference.results.base import Estimate
@@ -20,6 +21,7 @@ from jaxgrowth.progress import report
 RATES = ("prevalence", "incidence")
 _MOST_BINS = 12
 _VISITS_A_BIN = 100
+_BATCH_VISITS = 100_000
 _MAX_FIGURES = 100_000_000
 
 
@@ -183,13 +185,16 @@ def predictive_check(
     require_within(observed.size * replicates, _MAX_FIGURES, "The check", "figures", advice)
     simulator = Simulator.of(estimate, device=estimate.device)
 
-    def one(replicate: int) -> np.ndarray:
-        return cells.describe(simulator.draw(seed, replicate).cohort.values, wanted, threshold)
+    def figures(indices: range) -> list[np.ndarray]:
+        draws = simulator.draws(seed, indices)
+        return [cells.describe(draw.cohort.values, wanted, threshold) for draw in draws]
 
-    simulated, step = [one(0)], 8 * n_cores()
-    for first in range(1, replicates, step):
-        report(f"Predictive check: {first:,} of {replicates:,} simulations")
-        simulated += spread(one, range(first, min(first + step, replicates)))
+    simulated, size = figures(range(1)), max(_BATCH_VISITS // cohort.n_visits, 1)
+    batches = [range(k, min(k + size, replicates)) for k in range(1, replicates, size)]
+    with closing(stream(figures, batches, n_cores())) as found:
+        for batch in found:
+            report(f"Predictive check: {len(simulated):,} of {replicates:,} simulations")
+            simulated += batch
     limits = pd.DataFrame(np.reshape(simulated, (replicates, -1))).quantile(shares).to_numpy()
 
     names = [*(f"p{percentile:g}" for percentile in wanted), *RATES]

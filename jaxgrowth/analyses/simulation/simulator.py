@@ -1,10 +1,11 @@
 """Simulated cohorts, from a model with parameters, a Fit or a Posterior."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,14 @@ from jaxgrowth.analyses.simulation import first_values, pilots
 from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.analyses.simulation.effect import Effect
 from jaxgrowth.analyses.simulation.outcomes import Children, draw_outcomes
+from jaxgrowth.analyses.simulation.together import draw_together, encode_together
 from jaxgrowth.analyses.simulation.villages import Villages
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count, require_number
 from jaxgrowth.inference.maximum_likelihood.likelihood import resolve
 from jaxgrowth.inference.results.base import Estimate
-from jaxgrowth.models.base import Encoded, Encodings, Model
+from jaxgrowth.models.base import Encodings, Model
 from jaxgrowth.models.first_visit import ENTRY_DAYS, RULES, entry_day, is_of_start
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.parameters import CLUSTER_SD
@@ -90,7 +92,18 @@ class _Plan(NamedTuple):
     schedule: Cohort
     modelled: Cohort
     """As the model sees it: under an effect, with every child untreated."""
-    encoded: Encoded
+    encoded: Any
+    """An Encoded, or None while it waits to be encoded with other replicates'."""
+
+
+class _Replicate(NamedTuple):
+    """What all the pieces of one cohort share."""
+
+    population: Population
+    truth: dict[str, float]
+    villages: Villages
+    growing: np.random.Generator
+    leaving: np.random.Generator
 
 
 def _values(population: Population) -> dict[str, float]:
@@ -191,35 +204,55 @@ class Simulator:
 
     def draw(self, seed: int, replicate: int) -> Draw:
         """One cohort. Replicates of one seed are independent."""
-        require_count("seed", seed, 0)
         require_count("replicate", replicate, 0)
+        return self.draws(seed, [replicate])[0]
+
+    def draws(self, seed: int, replicates: Sequence[int]) -> list[Draw]:
+        """Several cohorts at once, each just as it would be alone."""
+        require_count("seed", seed, 0)
         # With a stream for each purpose, scenarios that differ in one respect share the rest.
-        streams = np.random.SeedSequence(seed, spawn_key=(replicate,)).spawn(5)
-        choosing, planning, growing, leaving, sharing = map(np.random.default_rng, streams)
-        design, schedules = self.design, self._schedules(planning)
-        leading = next(schedules)
-        population = self._population(leading, choosing)
-        truth = self._truth(population)
-        villages = Villages.of(design, truth.get(CLUSTER_SD, 0.0), sharing)
+        seeds = (np.random.SeedSequence(seed, spawn_key=(k,)).spawn(5) for k in replicates)
+        choosing, planning, *streams = zip(*(map(np.random.default_rng, own) for own in seeds))
+        schedules = list(map(self._schedules, planning))
+        leading = self._encoded(list(map(next, schedules)))
+        begun = list(map(self._begin, leading, choosing, *streams))
+        return list(map(self._finish, begun, self._grow(begun, leading), schedules))
 
-        def grow(plan: _Plan) -> Cohort:
-            first = self._first_values(population, plan, growing)
-            values = villages.outcomes(
-                self._children(population, plan), plan.schedule, first, growing
-            )
-            if self.effect:
-                values += self.effect.shifts(plan.schedule)
-            visits = plan.schedule.visits.assign(**{design.outcome: values})
-            return design.after_dropout(replace(plan.schedule, visits=visits), leaving)
+    def _begin(self, plan: _Plan, *streams: np.random.Generator) -> _Replicate:
+        choosing, growing, leaving, sharing = streams
+        truth = self._truth(population := self._population(plan, choosing))
+        villages = Villages.of(self.design, truth.get(CLUSTER_SD, 0.0), sharing)
+        return _Replicate(population, truth, villages, growing, leaving)
 
-        cohort = grow(leading)
+    def _grow(self, replicates: Sequence[_Replicate], plans: Sequence[_Plan]) -> list[Cohort]:
+        """One piece of each replicate. Those of one population are drawn together."""
+        children, shifts, alike = [], [], defaultdict(list)
+        for k, (own, plan) in enumerate(zip(replicates, plans)):
+            first = self._first_values(own.population, plan, own.growing)
+            children.append(self._children(own.population, plan))
+            shifts.append(own.villages.shifts(children[k], plan.schedule, first))
+            alike[id(own.population)].append(k)
+        cohorts, design = [plan.schedule for plan in plans], self.design
+        for same in alike.values():
+            given = zip(*((children[k], shifts[k].first, replicates[k].growing) for k in same))
+            for k, values in zip(same, draw_together(*given)):
+                values = shifts[k].added(values, schedule := cohorts[k])
+                if self.effect:
+                    values += self.effect.shifts(schedule)
+                grown = replace(schedule, visits=schedule.visits.assign(**{design.outcome: values}))
+                cohorts[k] = design.after_dropout(grown, replicates[k].leaving)
+        return cohorts
+
+    def _finish(self, own: _Replicate, cohort: Cohort, later: Iterator[_Plan]) -> Draw:
+        design, truth = self.design, own.truth
         if not design.is_one_piece:
-            cohort = _join(cohort, map(grow, schedules), design.planned_visits)
+            pieces = (self._grow([own], [plan])[0] for plan in later)
+            cohort = _join(cohort, pieces, design.planned_visits)
         sources = design.template.sources if design.template else ()
         cohort = replace(cohort, notes=("These data are simulated.", *self.notes), sources=sources)
-        if villages.level_sd and not design.cluster:  # which is then part of each child's own level
+        if own.villages.level_sd and not design.cluster:  # it is then part of a child's own level
             truth = {k: value for k, value in truth.items() if not k.startswith(("sd(", "cor("))}
-        return Draw(cohort, truth, population.spec)
+        return Draw(cohort, truth, own.population.spec)
 
     def _children(self, population: Population, plan: _Plan) -> Children:
         schedule, encoded = plan.schedule, plan.encoded
@@ -260,7 +293,7 @@ class Simulator:
         size = min(_PROBE_CHILDREN, _PROBE_VISITS * design.n_children // design.planned_visits)
         design = replace(design, n_children=max(size, design.clusters or 1))
         probe, squares = replace(self, design=design), []
-        plan = next(probe._schedules(rng))
+        (plan,) = probe._encoded([next(probe._schedules(rng))])
         for _ in range(_PROBES):
             population, twins = probe._population(plan, rng), []
             for _ in range(2):
@@ -309,28 +342,51 @@ class Simulator:
             yield memory["plan"]
             return
         pilots.require_columns(model, design)
-        known = self.populations[0].spec.encodings if self.populations else {}
-        arm = self.effect.column if self.effect else None
+        settled = self._settled
+        known, arm = settled or {}, self.effect.column if self.effect else None
         for planned in design.schedules(rng, self._columns):
+            if self.populations:
+                groups = design.groups.keys() & set(self._columns) - {arm}
+                planned = pilots.as_fitted(planned, groups, known)
             if "children" in memory:
                 encoded = memory["children"]._replace(features=[planned.days / model.time_scale])
                 yield _Plan(planned, self._untreated(planned, encoded.encodings), encoded)
                 continue
-            if self.populations:
-                groups = design.groups.keys() & set(self._columns) - {arm}
-                planned = pilots.as_fitted(planned, groups, known)
             schedule, audit = usable(model.modelled, planned)
             schedule = replace(schedule, audit=audit)
             if arm in self._columns and not known:
                 known = model.encode(schedule, known).encodings
             modelled = self._untreated(schedule, known)
+            if settled is not None and design.is_one_piece:
+                yield _Plan(schedule, modelled, None)
+                continue
             plan = _Plan(schedule, modelled, model.encode(modelled, known))
             known = plan.encoded.encodings
-            if design.fixes_visits:
-                memory["plan"] = plan
-            elif design.fixes_children and len(plan.encoded.features) == 1:  # model time alone
-                memory["children"] = plan.encoded
+            self._remember(plan)
             yield plan
+
+    @property
+    def _settled(self) -> Encodings | None:
+        """The encodings of every replicate, if none has anything of its own to learn."""
+        return self.populations[0].spec.encodings if self.populations else self._memory.get("known")
+
+    def _remember(self, plan: _Plan) -> None:
+        design, encoded = self._levelled, plan.encoded
+        if design.fixes_visits:
+            self._memory["plan"] = plan
+        elif design.fixes_children and len(encoded.features) == 1:  # model time alone
+            self._memory["children"] = encoded
+        elif self._settled is None and pilots.are_settled(encoded.encodings, design):
+            self._memory["known"] = encoded.encodings
+
+    def _encoded(self, plans: list[_Plan]) -> list[_Plan]:
+        """With those that wait all encoded at once."""
+        waiting = [k for k, plan in enumerate(plans) if plan.encoded is None]
+        cohorts, known = [plans[k].modelled for k in waiting], cast(Encodings, self._settled)
+        for k, encoded in zip(waiting, encode_together(self.model, cohorts, known)):
+            plans[k] = plans[k]._replace(encoded=encoded)
+            self._remember(plans[k])
+        return plans
 
     def _untreated(self, schedule: Cohort, encodings: Encodings) -> Cohort:
         if self.effect and self.effect.column in self._columns:
@@ -340,15 +396,17 @@ class Simulator:
     def _population(self, plan: _Plan, rng: np.random.Generator) -> Population:
         values = {label: value for label, value in self.params.items() if label != CLUSTER_SD}
         if self.populations:
-            population = self.populations[int(rng.integers(len(self.populations)))]
-            if not values:
-                return population
-            return _with_values(population.spec, _values(population) | values)
+            k = int(rng.integers(len(self.populations)))
+            population, changed = self.populations[k], self._memory.setdefault("changed", {})
+            if values and k not in changed:
+                changed[k] = _with_values(population.spec, _values(population) | values)
+            return changed.get(k, population)
         design, schedule, encodings = self.design, plan.schedule, plan.encoded.encodings
-        kept, entry = self._memory.get("population"), entry_day(schedule.days[schedule.first])
+        entry = entry_day(schedule.days[schedule.first])
         if design.entry is not None:
             entry = design.entry * DAYS_PER_UNIT[design.age_unit]
-        if not (kept and kept.spec.encodings is encodings and kept.spec.entry_day == entry):
+        by_entry = self._memory.setdefault("by entry", {})
+        if not ((kept := by_entry.get(entry)) and kept.spec.encodings is encodings):
             names = design.outcome, design.age_unit
             spec = Specification(self.model, encodings, *names, (0.0, np.inf), entry)
             if self.model.lacks_start(values) and spec.layout.has_start:
@@ -356,7 +414,7 @@ class Simulator:
                 values["start"], values["sd(start)"] = REFERENCE_START
             if self.effect:
                 values = dict.fromkeys(self._of_arms(spec.parameters.labels, spec), 0.0) | values
-            kept = self._memory["population"] = _with_values(spec, values)
+            kept = by_entry[entry] = _with_values(spec, values)
         return kept
 
 

@@ -5,8 +5,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgrowth.analyses.simulation.design import Design
-from jaxgrowth.analyses.simulation.outcomes import Children, draw_outcomes
+from jaxgrowth.analyses.simulation.outcomes import Children
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
+
+
+class Shifts(NamedTuple):
+    """What the clusters add to the values that children would otherwise have."""
+
+    by_visit: np.ndarray
+    first: Any
+    """The children's own first values, if they are given."""
+    whole_first: Any
+    """With the shifts, where that is how they were given."""
+
+    def added(self, values: np.ndarray, schedule: Cohort) -> np.ndarray:
+        values = values + self.by_visit
+        if self.whole_first is not None:
+            values[schedule.first] = self.whole_first
+        return values
 
 
 class Villages(NamedTuple):
@@ -22,28 +38,23 @@ class Villages(NamedTuple):
     def of(cls, design: Design, level_sd: float, rng: np.random.Generator) -> "Villages":
         return cls(design, level_sd, rng, rng.standard_normal((design.clusters or 0, 2)).T)
 
-    def outcomes(
-        self, children: Children, schedule: Cohort, first: Any, rng: np.random.Generator
-    ) -> np.ndarray:
-        """As `draw_outcomes`, with the clusters' levels and trends added.
-
-        Clusters that the design makes up add to `first` too, and so do any with a design's `start`.
-        Otherwise first values hold their levels already.
-        """
+    def shifts(self, children: Children, schedule: Cohort, first: Any) -> Shifts:
+        """Clusters that the design makes up add to `first` too, and so do any with a design's
+        `start`. Otherwise first values hold their levels already."""
         design, layout = self.design, children.layout
         if first is None or design.clusters or (design.cluster and not design.first_visits):
-            return draw_outcomes(children, first, rng) + self._shifts(schedule)
+            return Shifts(self._by_visit(schedule), first, None)
         seen: tuple = ()
         # A likelihood that is given first values takes them to say nothing of the levels.
         if self.level_sd and layout.first_row == 1 and not layout.given:
             visit = children.first_visit(children.means)
             seen = first - visit.mean, visit.variance
-        shifts = self._shifts(schedule, *seen)
-        values = draw_outcomes(children, first - shifts[schedule.first], rng) + shifts
-        values[schedule.first] = first
-        return values
+        shifts = self._by_visit(schedule, *seen)
+        return Shifts(shifts, first - shifts[schedule.first], first)
 
-    def _shifts(self, schedule: Cohort, residual: Any = 0.0, variance: Any = np.inf) -> np.ndarray:
+    def _by_visit(
+        self, schedule: Cohort, residual: Any = 0.0, variance: Any = np.inf
+    ) -> np.ndarray:
         """What they add to each visit. Trends part from the design's youngest age.
 
         Levels that are already in the first values are drawn given each child's first `residual`,

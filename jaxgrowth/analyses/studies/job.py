@@ -1,8 +1,8 @@
 """One scenario's replicates, each simulated and then analysed by every method."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,6 @@ from jaxgrowth.analyses.simulation.simulator import Draw, Simulator
 from jaxgrowth.analyses.studies.estimand.target import is_effect
 from jaxgrowth.analyses.studies.methods import COLUMNS, Analysis, Answer, Batch, Method
 from jaxgrowth.analyses.studies.own_model import truth_under
-from jaxgrowth.engine.runtime import spread
 
 
 class Outcome(NamedTuple):
@@ -45,14 +44,23 @@ class Job:
     truth: Mapping[str, float]
 
     def run(self, seed: int, level: float, indices: Sequence[int]) -> Replicates:
+        return self.begin(seed, level, indices)()
+
+    def begin(self, seed: int, level: float, indices: Sequence[int]) -> Callable[[], Replicates]:
+        """All that any thread may do. What it returns calls users' methods, and gives the rest."""
+
+        def outcomes(method: Analysis) -> list[Outcome]:
+            return [self._beside_truth(method, *x) for x in zip(method.answers(batch), batch.draws)]
+
+        def finish() -> Replicates:
+            with reporting.listening(None):
+                by_method = [done.get(name) or outcomes(x) for name, x in self.methods.items()]
+            return dict(zip(indices, map(list, zip(*by_method))))
+
         with reporting.listening(None):
-            draws = spread(partial(self.simulator.draw, seed), indices)
-            batch = Batch(draws, level, self.simulator.device)
-            by_method = [
-                [self._beside_truth(method, *pair) for pair in zip(method.answers(batch), draws)]
-                for method in self.methods.values()
-            ]
-        return dict(zip(indices, map(list, zip(*by_method))))
+            batch = Batch(self.simulator.draws(seed, indices), level, self.simulator.device)
+            done = {name: outcomes(x) for name, x in self.methods.items() if not x.calls_back}
+        return finish
 
     def _beside_truth(self, method: Analysis, answer: Answer, draw: Draw) -> Outcome:
         renamed = method.terms if isinstance(method, Method) else None

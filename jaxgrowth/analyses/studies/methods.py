@@ -19,7 +19,7 @@ from jaxgrowth.engine.runtime import spread
 from jaxgrowth.errors import JaxgrowthError, listing, require_choice, unknown
 from jaxgrowth.inference.intervals.limits import normal_quantile
 from jaxgrowth.inference.intervals.regression import regress
-from jaxgrowth.inference.maximum_likelihood.fitting import fit_many
+from jaxgrowth.inference.maximum_likelihood.fitting import Task, fit_many
 from jaxgrowth.inference.maximum_likelihood.identifiability import check_options
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
@@ -65,6 +65,11 @@ class Batch:
 
 
 class Analysis(ABC):
+    @property
+    def calls_back(self) -> bool:
+        """Whether it runs a user's function, which need not be safe on several threads."""
+        return False
+
     @abstractmethod
     def columns(self) -> list[str]:
         """The data columns that it is known to read."""
@@ -127,13 +132,17 @@ class Method(Analysis):
         model = self.analysis
         return [*model.child_columns(), *model.visit_columns()] if isinstance(model, Model) else []
 
+    @property
+    def calls_back(self) -> bool:
+        return self.derived is not None or not isinstance(self.analysis, Model)
+
     def task(self, draw: Draw) -> tuple[Any, Cohort]:
         """What is fitted in this replicate, and to what."""
         return self.analysis, draw.cohort
 
     def of_fit(self, fit: Fit, level: float) -> Answer:
         table = fit.table(level, sandwich=self.sandwich or None)
-        values = np.column_stack([table[name].to_numpy() for name in COLUMNS])
+        values = table.to_numpy()[:, list(map(table.columns.get_loc, COLUMNS))]
         return Answer(tuple(table.index), values, "", fit.on_boundary, fit.spec)
 
     def of_function(self, result: Any, level: float) -> Answer:
@@ -142,12 +151,16 @@ class Method(Analysis):
     def answers(self, batch: Batch) -> list[Answer]:
         analysis = self.analysis
         if not isinstance(analysis, Model):
-            # In turn, since a user's function need not be safe on several threads.
             return [guarded(self._answer, analysis, c, batch.level) for c in batch.cohorts]
-        options: dict = {"integration": self.integration, "reml": self.reml, "device": batch.device}
-        models, cohorts = zip(*spread(self.task, batch.draws))
-        fits = fit_many(models, cohorts, **options)
+        fits = self.fits(batch.draws, batch.device)
         return [guarded(self._answer, lambda fit: fit, fit, batch.level) for fit in fits]
+
+    def fits(self, draws: Sequence[Draw], device: str) -> list[Fit | JaxgrowthError]:
+        """Of its model, to each replicate."""
+        return self.fitted(spread(self.task, draws), device)
+
+    def fitted(self, tasks: Sequence[Task], device: str) -> list[Fit | JaxgrowthError]:
+        return fit_many(tasks, integration=self.integration, reml=self.reml, device=device)
 
     def _answer(self, function: Callable[[Any], Any], argument: Any, level: float) -> Answer:
         if isinstance(result := function(argument), JaxgrowthError):

@@ -14,7 +14,7 @@ from jaxgrowth.analyses.studies.checkpoint import Checkpoint
 from jaxgrowth.analyses.studies.fingerprint import fingerprint
 from jaxgrowth.analyses.studies.job import Job, Replicates, tabulate
 from jaxgrowth.data.limits import require_within
-from jaxgrowth.engine.runtime import n_cores
+from jaxgrowth.engine.runtime import n_threads, stream
 from jaxgrowth.engine.sharing import SIDE_BY_SIDE
 from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.files import PathLike
@@ -23,7 +23,7 @@ from jaxgrowth.progress import Progress
 
 MAX_ANALYSES = 10_000_000
 _BATCH_VISITS = 2_000_000
-_LEAST_BATCH = 16
+_LEAST_BATCH = 24
 
 Wanted = Mapping[str, Sequence[int]]
 """Some replicates of each of some jobs, by name."""
@@ -153,19 +153,40 @@ class Runner:
 
     def _results(self, wanted: Wanted) -> Generator:
         """A job's name and some of its replicates, for each batch as it is finished."""
-        jobs, batches = {name: self.job_named(name) for name in wanted}, []
-        for name, indices in wanted.items():
-            size = self.batch_size or self._default_batch(jobs[name])
-            batches += [(name, indices[k : k + size]) for k in range(0, len(indices), size)]
-        return self._here(jobs, batches) if self.client is None else self._away(jobs, batches)
+        jobs = {name: self.job_named(name) for name in wanted}
 
-    def _default_batch(self, job: Job) -> int:
-        wanted = _LEAST_BATCH if self.client else _LEAST_BATCH * (n_cores() + 1)
-        wanted = SIDE_BY_SIDE if job.simulator.device == "gpu" else wanted
-        return max(min(wanted, _BATCH_VISITS // job.simulator.design.planned_visits), 1)
+        def cut(size_for: Callable[[Job], int]) -> list[tuple[str, Sequence[int]]]:
+            sized = ((name, own, size_for(jobs[name])) for name, own in wanted.items())
+            return [(name, x[k : k + n]) for name, x, n in sized for k in range(0, len(x), n)]
+
+        if self.client is not None:
+            return self._away(jobs, cut(partial(self._size, _LEAST_BATCH, _BATCH_VISITS)))
+        # With a batch on each thread, one's Python runs while another's kernels do.
+        threads = n_threads()
+        share = _BATCH_VISITS // (threads + 1)
+        batches = cut(partial(self._size, _LEAST_BATCH, share))
+        are_small = all(job.simulator.design.planned_visits <= share for job in jobs.values())
+        if self.batch_size is None and are_small and len(batches) > threads > 1:
+            return self._streamed(jobs, batches, threads)
+        return self._here(jobs, cut(partial(self._size, _LEAST_BATCH * threads, _BATCH_VISITS)))
+
+    def _size(self, replicates: int, visits: int, job: Job) -> int:
+        """Of a batch, within a number of each."""
+        replicates = SIDE_BY_SIDE if job.simulator.device == "gpu" else replicates
+        return self.batch_size or max(
+            min(replicates, visits // job.simulator.design.planned_visits), 1
+        )
 
     def _here(self, jobs: Mapping[str, Job], batches: list) -> Generator:
         return ((name, jobs[name].run(self.seed, self.level, indices)) for name, indices in batches)
+
+    def _streamed(self, jobs: Mapping[str, Job], batches: list, threads: int) -> Generator:
+        def begin(batch: tuple[str, Sequence[int]]) -> Callable[[], Replicates]:
+            return jobs[batch[0]].begin(self.seed, self.level, batch[1])
+
+        with closing(stream(begin, batches, threads)) as begun:
+            for (name, _), finish in zip(batches, begun):
+                yield name, finish()
 
     def _away(self, jobs: Mapping[str, Job], batches: list) -> Generator:
         from distributed import as_completed

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.blocks import CPU_WIDTH
-from jaxgrowth.engine.runtime import find_devices, n_cores, spread
+from jaxgrowth.engine.runtime import find_devices, n_threads, spread
 from jaxgrowth.engine.sharing import Sharing
 from jaxgrowth.errors import JaxgrowthError, ModelError
 from jaxgrowth.inference.maximum_likelihood import identifiability
@@ -37,7 +37,8 @@ NO_OUTLIERS = (
     "With so many random effects the model cannot allow for outliers, so a gross error would "
     "distort this fit. Look for them with `jaxgrowth check`."
 )
-Task = tuple[Model | Specification, Cohort]
+Task = tuple[Model | Specification | Bound, Cohort]
+"""A Bound is fitted as it stands."""
 
 
 def fit(
@@ -98,8 +99,7 @@ def _only(results: list[Any]) -> Fit:
 
 
 def fit_many(
-    models: Sequence[Model | Specification],
-    cohorts: Sequence[Cohort],
+    tasks: Sequence[Task],
     *,
     integration: str = "quadrature",
     reml: bool = False,
@@ -110,14 +110,12 @@ def fit_many(
     On a CPU each core takes a batch of them. Small cohorts share kernel calls, there or on a GPU.
     A result does not depend on the other cohorts. Each Fit holds its data, so keep batches bounded.
     """
-    tasks = list(zip(models, cohorts, strict=True))
-    is_small = all(cohort.n_children <= 4 * CPU_WIDTH for cohort in cohorts)
-    on_gpu = device == "gpu" and is_small
-    size = max(len(tasks) if on_gpu else -(-len(tasks) // (n_cores() + 1)), 1)
-    first, own = (
-        find_devices("cpu" if device == "auto" else device)[0],
-        "cpu" if is_small else device,
-    )
+    is_small = all(cohort.n_children <= 4 * CPU_WIDTH for _, cohort in tasks)
+    first = find_devices("cpu" if device == "auto" else device)[0]
+    # A GPU wants all the lanes that it can get, and a few large cohorts fill the cores by blocks.
+    is_whole = device == "gpu" if is_small else len(tasks) < n_threads()
+    size = max(len(tasks) if is_whole else -(-len(tasks) // n_threads()), 1)
+    own = "cpu" if is_small else device
 
     def one(start: int) -> list[Fit | JaxgrowthError]:
         shared = Sharing(first) if is_small else None
@@ -144,6 +142,8 @@ def _fit_batch(
     outliers: bool = True,
 ) -> list[Any]:
     def bound_of(task: Task) -> Bound:
+        if isinstance(task[0], Bound):
+            return task[0]
         check_arguments(*task)
         model, cohort = cast(Any, task)
         own = model.model if isinstance(model, Specification) else model
