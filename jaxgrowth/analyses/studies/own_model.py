@@ -67,14 +67,17 @@ def _as_simulated(analysis: Model, draws: Sequence[Draw]) -> dict[int, Bound]:
             alike[kind].append((k, model, usable(model, draw.cohort)[0]))
     bounds: dict[int, Bound] = {}
     specs: dict[tuple, Specification] = {}  # one of each, since laying a model out is slow
-    for same in filter(None, alike.values()):
+    groups = list(filter(None, alike.values()))
+    for same in groups:
         positions, (model, *_), cohorts = zip(*same)
-        with suppress(JaxgrowthError):
+        try:
             found = encode_together(model, cohorts, draws[positions[0]].spec.encodings)
             for k, cohort, encoded in zip(positions, cohorts, found):
                 spec = _from_its_entry(specify(model, encoded.encodings, cohort), draws[k])
                 key = id(spec.encodings), model.first_visit, spec.entry_day, spec.age_range
                 bounds[k] = bind(specs.setdefault(key, spec), draws[k].cohort, encoded)
+        except JaxgrowthError:  # so that one replicate's fault is not the others'
+            groups += [[one] for one in same if len(same) > 1]
     return bounds
 
 

@@ -116,6 +116,37 @@ def test_a_large_cohort_fitted_by_its_own_model_returns_its_truth(name, rule, so
     assert (sharp["se"] < 0.1 * sharp["truth"].abs()).all()
 
 
+@pytest.mark.parametrize(
+    ("name", "rule", "source"),
+    [
+        ("OU", "model", "enrolment"),
+        ("OU", "given", "start"),
+        ("polynomial", "condition", "plain"),
+        ("LMM", "drop", "plain"),
+        ("LMM", "model", "fit"),
+        ("OU", "model", "posterior"),
+    ],
+)
+def test_replicates_that_are_made_and_fitted_together_are_as_they_are_alone(name, rule, source):
+    made = scenario(name, rule, source)[0]
+    if made.design:
+        made = replace(made, design=replace(made.design, n_children=90, dropout=0.5))
+    for k, draw in enumerate(made.simulator("auto").draws(3, [0, 1, 2, 3])):
+        assert draw.cohort.visits.equals(made.simulator("auto").draw(3, k).cohort.visits)
+    together, alone = (jg.study(made, replicates=6, batch_size=n).replicates for n in (6, 1))
+    assert together.equals(alone) and together["estimate"].notna().any()
+
+
+def test_a_pilots_numeric_group_is_a_number_in_every_replicate():
+    params = {"alpha": 3, "beta": -1, "beta:dose": 0.5, "log_sigma": 0.3, "sd(beta)": 0.8}
+    model = jg.OU(covariates={"beta": "dose"}, first_visit="condition", measurement_error=False)
+    design = replace(PLAIN, n_children=100, groups={}, covariates={"dose": (0, 1)})
+    fit = jg.fit(model, jg.simulate(model, design, params))
+    design = replace(design, groups={"dose": [0, 1]}, covariates={}, start=(0, 1))
+    rows = jg.study((fit, design), replicates=3).replicates
+    assert list(rows.query("term == 'beta:dose'")["truth"]) == [fit.params["beta:dose"]] * 3
+
+
 @pytest.mark.parametrize("error", [{}, {"measurement_sd": 0.5}])
 def test_a_model_given_no_start_is_returned_by_a_plain_fit(error):
     params = {"alpha": 3, "beta": -1, "log_sigma": 0.3, "sd(beta)": 0.8} | error

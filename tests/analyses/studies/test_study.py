@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import stats
 
 import jaxgrowth as jg
 from jaxgrowth import Method, Scenario, VelocityMethod
+from jaxgrowth.analyses.studies import replicates
 from jaxgrowth.inference.maximum_likelihood import fitting
 
 ARM = "arm[T.treated]"
@@ -54,6 +56,23 @@ def test_a_replicate_is_the_fit_of_that_simulation_whatever_the_batch(trial):
     last = rows[rows["replicate"] == 6].set_index("term")
     assert np.array_equal(last[alone.columns], alone, equal_nan=True)
     assert last["truth"].to_dict() == pytest.approx(trial[2])
+
+
+def test_batches_on_several_threads_keep_their_order_and_a_users_function_its_thread(
+    trial, monkeypatch
+):
+    monkeypatch.setattr(replicates, "_LEAST_BATCH", 2)
+    monkeypatch.setattr(replicates, "n_threads", lambda: 2)
+    threads, seen = set(), []
+
+    def first(cohort):
+        threads.add(threading.get_ident())
+        return cohort.values[0]
+
+    options = {"methods": [trial[0], first, "change"], "replicates": 7}
+    rows = jg.study(trial, **options, progress=lambda done, total: seen.append(done)).replicates
+    assert (seen, threads) == ([0, 2, 4, 6, 7], {threading.get_ident()})
+    assert rows.equals(jg.study(trial, **options, batch_size=7).replicates)
 
 
 def test_remembering_the_children_changes_no_replicate():
