@@ -144,6 +144,13 @@ def spread(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     return list(_pool().map(partial(_in_worker, function), work))
 
 
+def meanwhile(function: Callable[[T], R], item: T) -> Callable[[], R]:
+    """Begin a call on another thread, if there is one to be had. What is returned waits for it."""
+    if not _threaded.get():
+        return partial(function, item)
+    return _pool().submit(_in_worker, function, item).result
+
+
 def n_threads() -> int:
     """Into how many shares to cut work for `spread`. On a worker's own thread that is one."""
     return n_cores() + 1 if _threaded.get() else 1

@@ -89,7 +89,9 @@ def rough_moments(cohort: Cohort, basis: np.ndarray) -> Moments:
 
 def distinct_ages(cohort: Cohort) -> int:
     """How many ages the visits fall on, where a cluster about one planned age counts once."""
-    ages = np.quantile(cohort.days, np.linspace(0.02, 0.98, 49), method="nearest")
+    # These are quantiles. For so many, sorting is several times quicker than selecting.
+    days = np.sort(cohort.days)
+    ages = days[np.rint(np.linspace(0.02, 0.98, 49) * (len(days) - 1)).astype(int)]
     apart, count, last = min(np.ptp(ages) / 10, 45.0), 0, -np.inf
     for age in ages:
         if age > last + apart:

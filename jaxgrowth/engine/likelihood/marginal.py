@@ -168,11 +168,18 @@ def _placement(request: Request) -> Any:
     return request.placement
 
 
+def _wait_for(last: Integral) -> None:
+    """Calls finish in turn, so waiting for the last wakes this thread once, and not for each."""
+    last.score.block_until_ready()
+
+
 def _alone(request: Request) -> Any:
     (marginal, part, matrices, effort, _, finish), placement = request, _placement(request)
     layout, (block, _, _, device) = marginal.layouts[effort.memory], part.packed
     slots = (matrix @ part.covariates for matrix in matrices)
     found = [integrate_block(layout, effort, device, own, block, placement) for own in slots]
+    if marginal.on_host and found:
+        _wait_for(found[-1])
     return finish(marginal, part, found)
 
 
@@ -182,6 +189,7 @@ def _together(group: Sequence[Request], shared: Sharing) -> list[Any]:
     slots = lanes.dealt([np.asarray(r.matrices) @ r.part.covariates for r in group])
     placements = lanes.dealt(list(map(_placement, group)))
     found = [[run(x, *data) for x in own] for own, *data in zip(slots, lanes.pieces, placements)]
+    _wait_for(found[-1][-1])
     if len(found[0]) == 1:
         fields = zip(*(integral for (integral,) in found))
         results = [[Integral(*own)] for own in zip(*map(lanes.returned, fields))]

@@ -45,7 +45,9 @@ def _is_noiseless(problem: Problem, vector: np.ndarray) -> bool:
     return bool(log_sd < np.log(NOISELESS * np.ptp(bound.cohort.values)))
 
 
-def conclude(objective: Objective, optimum: Optima, ridge: np.ndarray | None) -> Fit:
+def conclude(
+    objective: Objective, optimum: Optima, ridge: np.ndarray | None, sample: Sample
+) -> Fit:
     """`optimum` is a batch of one."""
     point, (x,), (failure,) = optimum.points, optimum.x, optimum.failure
     problem, (curvature,) = objective.problems[point.problem[0]], point.curvature
@@ -95,7 +97,7 @@ def conclude(objective: Objective, optimum: Optima, ridge: np.ndarray | None) ->
         nodes=objective.ladder[point.rung[0]].nodes,
         reml=objective.reml,
         ridge=ridge,
-        sample=Sample.of(bound),
+        sample=sample,
         bound=bound,
         device=problem.marginal.device,
     )

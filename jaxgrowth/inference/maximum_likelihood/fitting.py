@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.engine.blocks import CPU_WIDTH
-from jaxgrowth.engine.runtime import find_devices, n_threads, spread
+from jaxgrowth.engine.blocks import CPU_WIDTH, LARGE_COHORT
+from jaxgrowth.engine.runtime import find_devices, meanwhile, n_threads, spread
 from jaxgrowth.engine.sharing import Sharing
 from jaxgrowth.errors import JaxgrowthError, ModelError
 from jaxgrowth.inference.maximum_likelihood import identifiability
@@ -23,6 +23,7 @@ from jaxgrowth.inference.optimise.objective import Objective
 from jaxgrowth.inference.optimise.pilot import run_pilot
 from jaxgrowth.inference.optimise.problem import Problem
 from jaxgrowth.inference.optimise.rate_profile import follow_rates
+from jaxgrowth.inference.results.base import Sample
 from jaxgrowth.inference.results.fit import Fit
 from jaxgrowth.models.base import Model
 from jaxgrowth.models.specification import Bound, Specification, bind, check_arguments
@@ -206,6 +207,12 @@ def _maximise(problems: Sequence[Problem], integration: str, reml: bool) -> list
 def _ascend(problems: Sequence[Problem], integration: str, reml: bool) -> list[Any]:
     """A Fit for each problem, or the error that refused it."""
     report("Compiling")
+    # Describing a large cohort takes as long as a few passes, and needs no estimate.
+    samples = {
+        k: meanwhile(Sample.of, problem.bound)
+        for k, problem in enumerate(problems)
+        if problem.marginal.n_children >= LARGE_COHORT
+    }
     objective = Objective(problems, integration)
     pilots = [run_pilot(problem, integration) for problem in problems]
     is_near = objective.clustered and all(pilot.correction is not None for pilot in pilots)
@@ -235,5 +242,6 @@ def _ascend(problems: Sequence[Problem], integration: str, reml: bool) -> list[A
         newer, higher = follow_rates(objective, again)
         ridges = {k: x for k, x in ridges.items() if k not in again.points.problem} | newer
     for j, k in enumerate(points.problem):
-        results[k] = conclude(objective, take(optima, slice(j, j + 1)), ridges.get(k))
+        sample = samples[k]() if k in samples else Sample.of(problems[k].bound)
+        results[k] = conclude(objective, take(optima, slice(j, j + 1)), ridges.get(k), sample)
     return results

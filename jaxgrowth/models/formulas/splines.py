@@ -42,11 +42,11 @@ def _knots(
     high = _rounded(x.max(), step, np.ceil) if high is None else float(high)
     if knots is None:
         inside, shares = x[(low <= x) & (x <= high)], np.linspace(0, 1, count + 2)
-        if len(distinct := np.unique(inside)) < 2:
+        if len(inside) == 0 or np.ptp(inside) == 0:
             raise ModelError(f"too few values lie between its bounds, {low:g} and {high:g}.")
         points = np.quantile(inside, shares)
         if not np.diff(points).all():  # many rows share a value, such as the age at birth
-            points = np.quantile(distinct, shares)
+            points = np.quantile(np.unique(inside), shares)
         points += even * (np.linspace(points[0], points[-1], count + 2) - points)
         gaps = np.minimum(np.diff(points)[:-1], np.diff(points)[1:])
         knots = [_rounded(q, _step(gap / 4), np.round) for q, gap in zip(points[1:-1], gaps)]
