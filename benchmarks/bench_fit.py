@@ -47,12 +47,12 @@ def run() -> list[dict]:
         for n, file in files.items():
             paper_cohort(n).to_csv(file, index=False)
         tmb = min(rscript("sde_tmb.R", files[460], "log", 2)["seconds"]["fit"] for _ in range(3))
-        rows.append(row("Cubic SDE, 460 children", "TMB", tmb, ours[460], 20))
+        rows.append(row("Cubic SDE, 460 children", "TMB", tmb, ours[460], 70))
         theirs = process(r_command("sde_tmb.R", files[4600], "log", 2))
         tmb = theirs.record["seconds"]["fit"]
         mine = process([sys.executable, "-c", ONE_FIT, files[4600]], cold)
         memory = f"peak {mine.megabytes:,.0f} MB, against {theirs.megabytes:,.0f}"
-        rows.append(row("Cubic SDE, 4,600 children", "TMB", tmb, ours[4600], 30, memory))
+        rows.append(row("Cubic SDE, 4,600 children", "TMB", tmb, ours[4600], 150, memory))
 
         theirs = min(process(r_command("sde_tmb.R", files[460], "log", 2)) for _ in range(3))
         mine = min(process([sys.executable, "-c", ONE_FIT, files[460]], cold) for _ in range(3))

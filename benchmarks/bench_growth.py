@@ -20,7 +20,7 @@ FIT = """
 import json, sys, time
 import jaxgrowth as jg
 from benchmarks.bench_growth import OPTIONS, TRUTH, growth_exact
-jg.fit(jg.GrowthSDE(), jg.read_cohort(growth_exact.simulate(300, 1, TRUTH), **OPTIONS))  # compiles
+jg.fit(jg.GrowthSDE(), jg.read_cohort(growth_exact.simulate(4600, 1, TRUTH), **OPTIONS))  # compiles
 began = time.perf_counter()
 assert jg.fit(jg.GrowthSDE(), jg.read_cohort(sys.argv[1], **OPTIONS)).se.notna().all()
 print(json.dumps(time.perf_counter() - began))

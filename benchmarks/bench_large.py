@@ -15,7 +15,7 @@ FIT = """
 import json, sys, time
 import jaxgrowth as jg
 from benchmarks.common import COLUMNS, paper_cohort, paper_model
-jg.fit(paper_model(), jg.read_cohort(paper_cohort(300), **COLUMNS))  # compiles
+jg.fit(paper_model(), jg.read_cohort(paper_cohort(4600), **COLUMNS))  # compiles
 began = time.perf_counter()
 assert jg.fit(paper_model(), jg.read_cohort(sys.argv[1], **COLUMNS)).se.notna().all()
 print(json.dumps(time.perf_counter() - began))

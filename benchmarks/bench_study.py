@@ -1,65 +1,74 @@
-"""A simulation study of the cubic SDE beside a loop of TMB fits, and its memory as it grows.
+"""Simulation studies beside loops of TMB fits, and a study's memory as it grows.
 
-Our time is that of a fresh process, from after its imports, with no compilation cache: simulating,
-compiling and fitting. TMB's is that of its fits alone, on two threads.
+Our time is that of a fresh process, from after its imports, with no cache: simulating, compiling
+and fitting. TMB's is that of its fits alone, on two threads.
 """
 
+import os
 import statistics
 import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 import jaxgrowth as jg
-from benchmarks.common import once, process, rscript
+from benchmarks import bench_growth
+from benchmarks.common import once, process, row, rscript
 from jaxgrowth.datasets import TWO_SITE_DESIGN, TWO_SITE_MODEL, TWO_SITE_PARAMS
 
+MODELS = ("Cubic SDE", "GrowthSDE")
+_MEANS = ["mean", "mean:log(t + 0.08)", *(f"mean:I(log(t + 0.08) ** {k})" for k in (2, 3))]
 
-def _scenario(children: int) -> tuple:
-    return TWO_SITE_MODEL, replace(TWO_SITE_DESIGN, n_children=children), TWO_SITE_PARAMS
+
+def scenario(model: str, children: int) -> tuple:
+    """With monthly visits to two years. GrowthSDE has a level and outliers."""
+    if model == "Cubic SDE":
+        return TWO_SITE_MODEL, replace(TWO_SITE_DESIGN, n_children=children), TWO_SITE_PARAMS
+    labels = {f"mean{k}": label for k, label in enumerate(_MEANS)}
+    params = {labels.get(name, name): value for name, value in bench_growth.TRUTH.items()}
+    ages = 7 + 30.4 * np.arange(24)
+    design = jg.Design(children, ages, "days", jitter=7, whole_days=True, age="agedays")
+    return jg.GrowthSDE(bench_growth.CUBIC), design, params
 
 
-def _study(replicates: int, children: int) -> float:
-    import jax
-
-    jax.config.update("jax_enable_compilation_cache", False)
-    study, results = jg.study, []
-    seconds = once(
-        lambda: results.append(study(_scenario(children), replicates=replicates, progress=False))
-    )
+def _study(model: str, replicates: int, children: int) -> float:
+    study, made, results = jg.study, scenario(model, children), []
+    seconds = once(lambda: results.append(study(made, replicates=replicates, progress=False)))
     if len(results[0].failures):
-        print(results[0].failures)
+        print(results[0].failures, file=sys.stderr)
     return seconds
 
 
-def fresh_study(replicates: int, children: int) -> tuple[float, float]:
+def fresh_study(model: str, replicates: int, children: int) -> tuple[float, float]:
     """Its seconds, and its process's peak memory in MB."""
-    code = f"from {__name__} import _study; print(_study({replicates}, {children}))"
-    finished = process([sys.executable, "-c", code])
+    code = f"from {__name__} import _study; print(_study({model!r}, {replicates}, {children}))"
+    finished = process([sys.executable, "-c", code], os.environ | {"JAXGROWTH_CACHE": "off"})
     return finished.record, finished.megabytes
 
 
-def tmb_seconds(fits: int, children: int) -> float:
+def tmb_seconds(model: str, fits: int, children: int) -> float:
     """For one fit with standard errors, on average over the study's first replicates."""
     with tempfile.TemporaryDirectory() as folder:
         path, seconds = Path(folder) / "replicate.csv", []
         for replicate in range(fits):
-            cohort = jg.simulate(*_scenario(children), replicate=replicate)
+            cohort = jg.simulate(*scenario(model, children), replicate=replicate)
             cohort.to_frame().to_csv(path, index=False)
-            seconds.append(rscript("sde_tmb.R", path, "log", 2)["seconds"]["fit"])
+            if model == "Cubic SDE":
+                seconds.append(rscript("sde_tmb.R", path, "log", 2)["seconds"]["fit"])
+            else:
+                seconds.append(rscript("growth_tmb.R", path, "z", 1, 1, 1)["seconds"])
     return statistics.mean(seconds)
 
 
-def run(replicates: int = 200, children: int = 200, peer_fits: int = 10) -> list[dict]:
-    seconds, peak = fresh_study(replicates, children)
-    _, later = fresh_study(more := 4 * replicates, children)
-    return [
-        {
-            "work": f"Study of {replicates} replicates of {children} children, compiling included",
-            "peer": "A loop of TMB fits",
-            "peer_seconds": replicates * tmb_seconds(peer_fits, children),
-            "seconds": seconds,
-            "target": 30.0,
-            "notes": f"peak {peak:,.0f} MB; {later:,.0f} MB at {more:,} replicates",
-        }
-    ]
+def run(replicates: int = 1000, children: int = 200, peer_fits: int = 10) -> list[dict]:
+    rows = []
+    for model in MODELS:
+        seconds, peak = fresh_study(model, replicates, children)
+        _, earlier = fresh_study(model, fewer := replicates // 4, children)
+        work = f"{model}, {replicates:,} replicates of {children} children, compiling included"
+        memory = f"peak {peak:,.0f} MB; {earlier:,.0f} MB at {fewer:,} replicates"
+        theirs = replicates * tmb_seconds(model, peer_fits, children)
+        rows.append(row(work, "A loop of TMB fits", theirs, seconds, 100, memory))
+    return rows

@@ -1,14 +1,13 @@
-"""The GPU against the same machine's CPU, for speed and agreement, in under 8 minutes.
+"""The GPU against the same machine's CPU, for speed and agreement.
 
-usage: python -m benchmarks.gpu [fit] [million] [study] [streams] [nuts]
+usage: python -m benchmarks.gpu [fit] [growth] [clusters] [million] [study] [streams] [nuts]
 
 It runs from a checkout that is not installed. Times are warm, except for work that takes over 25
 seconds, which runs once.
 """
 
 import sys
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ import jax
 import numpy as np
 
 import jaxgrowth as jg
+from benchmarks import bench_clusters, bench_growth, bench_study
 from benchmarks.common import COLUMNS, once, paper_cohort, paper_model
 from jaxgrowth.engine.runtime import find_devices, n_cores
 
@@ -46,31 +46,53 @@ def relative(a: Any, b: Any) -> str:
 
 
 def fits_differ(a: jg.Fit, b: jg.Fit) -> str:
-    return f"estimates {relative(a.params, b.params)}, errors {relative(a.se, b.se)}"
+    moved = ((a.params - b.params) / b.se).abs().max()
+    return f"estimates {moved:.0e} errors, errors {relative(a.se, b.se)} of themselves"
 
 
 def cohort_of(n_children: int) -> jg.Cohort:
     return jg.read_cohort(paper_cohort(n_children), **COLUMNS)
 
 
-def fit(sizes: tuple[int, ...] = (460, 4600, 46_000)) -> None:
+def fits(name: str, model: Any, cohort: jg.Cohort) -> None:
+    def work(device: str) -> jg.Fit:
+        return jg.fit(model, cohort, device=device)
+
+    beside(f"{name}, {cohort.n_children:,} children", work, fits_differ)
+
+
+def fit(sizes: Sequence[int] = (460, 4600, 46_000)) -> None:
     for n in sizes:
-        work = partial(lambda cohort, d: jg.fit(paper_model(), cohort, device=d), cohort_of(n))
-        beside(f"Cubic SDE, {n:,} children", work, fits_differ)
+        fits("Cubic SDE", paper_model(), cohort_of(n))
+
+
+def growth(sizes: Sequence[int] = (460, 4600, 46_000)) -> None:
+    for n in sizes:
+        frame = bench_growth.growth_exact.simulate(n, 1, bench_growth.TRUTH)
+        fits("GrowthSDE", jg.GrowthSDE(), jg.read_cohort(frame, **bench_growth.OPTIONS))
+
+
+def clusters(n_children: int = 46_000) -> None:
+    cohort = jg.read_cohort(bench_clusters.in_villages(n_children), **COLUMNS, cluster="village")
+    for name, model in bench_clusters.MODELS.items():
+        fits(f"{name} with villages", model, cohort)
 
 
 def million() -> None:
-    fit((1_000_000,))
+    fit([1_000_000])
+    growth([1_000_000])
 
 
-def study() -> None:
-    design = replace(jg.datasets.TWO_SITE_DESIGN, n_children=200)
-    scenario = (jg.datasets.TWO_SITE_MODEL, design, jg.datasets.TWO_SITE_PARAMS)
-    beside(
-        "Study, 200 replicates of 200 children",
-        lambda device: jg.study(scenario, replicates=200, progress=False, device=device),
-        lambda a, b: "estimates " + relative(a.replicates["estimate"], b.replicates["estimate"]),
-    )
+def study(replicates: int = 1000) -> None:
+    def work(scenario: tuple, device: str) -> Any:
+        return jg.study(scenario, replicates=replicates, progress=False, device=device).replicates
+
+    def differ(a: Any, b: Any) -> str:
+        return f"estimates {((a['estimate'] - b['estimate']) / b['se']).abs().max():.0e} errors"
+
+    for name in bench_study.MODELS:
+        title = f"{name}, a study of {replicates:,} replicates of 200 children"
+        beside(title, partial(work, bench_study.scenario(name, 200)), differ)
 
 
 def streams() -> None:
@@ -96,7 +118,7 @@ def nuts() -> None:
 
 
 def main() -> None:
-    suite = {f.__name__: f for f in (fit, million, study, streams, nuts)}
+    suite = {f.__name__: f for f in (fit, growth, clusters, million, study, streams, nuts)}
     print(f"{find_devices('gpu')[0].device_kind}, {n_cores()} CPU cores, jax {jax.__version__}\n")
     print("| Work | GPU | GPU, first run | CPU | Ratio | Largest difference |")
     print("|---" * 6 + "|")

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 import jaxgrowth as jg
+from benchmarks import bench_study
 from jaxgrowth.engine import blocks, runtime, sharing
 from jaxgrowth.engine.likelihood import marginal
 from jaxgrowth.inference.bayes.child_effects import draw_effects
 from jaxgrowth.inference.maximum_likelihood import fitting
+from tests import cluster_cases, growth_cases
 from tests.oracles import as_cohort, simulate_ou
 
 SCRIPT = """
@@ -70,6 +72,15 @@ def test_wide_blocks_that_are_reduced_on_the_device_give_the_same_fit(model, mon
     np.testing.assert_allclose(found.random_effects, effects, atol=1e-7)
 
 
+def test_clusters_in_wide_blocks_give_the_same_fit(monkeypatch):
+    model, frame = jg.LMM("t + group", "t"), simulate_ou(0, n=700, trend=1)
+    cohort = as_cohort(cluster_cases.in_villages(frame, 30), cluster="village")
+    expected = jg.fit(model, cohort).table()
+    for module in (blocks, marginal, runtime):
+        monkeypatch.setattr(module, "is_host", lambda device: False)
+    np.testing.assert_allclose(jg.fit(model, cohort).table(), expected, rtol=1e-4, atol=1e-9)
+
+
 def test_a_seed_gives_the_same_effect_draws_whatever_the_blocks(monkeypatch):
     fit = jg.fit(jg.OU(measurement_error=False), as_cohort(simulate_ou(0, n=700)))
     (expected,) = draw_effects(fit.data, fit.vector[None], 1, "cpu")
@@ -92,7 +103,10 @@ WAVE = jg.LinearSDE(
 )
 
 
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="there is no GPU")
+needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="there is no GPU")
+
+
+@needs_gpu
 @pytest.mark.parametrize(
     ("model", "options"),
     [
@@ -101,6 +115,7 @@ WAVE = jg.LinearSDE(
         (jg.LMM("t + group", "t", residual="car1"), {"reml": True}),
         (jg.LMM("t + group", "t"), {}),
         (WAVE, {}),
+        (jg.GrowthSDE(covariates={"mean": "group"}), {}),
     ],
 )
 def test_a_gpu_agrees_with_the_cpu(model, options):
@@ -112,3 +127,31 @@ def test_a_gpu_agrees_with_the_cpu(model, options):
     np.testing.assert_allclose(gpu.residuals, cpu.residuals, atol=1e-6)
     ahead = (jg.forecast(fit, cohort, [2000], extrapolate=True)["mean"] for fit in (gpu, cpu))
     np.testing.assert_allclose(*ahead, atol=1e-6)
+
+
+def assert_close(gpu, cpu):
+    """For tables of estimates and their errors."""
+    np.testing.assert_allclose((gpu["estimate"] - cpu["estimate"]) / cpu["se"], 0, atol=1e-4)
+    np.testing.assert_allclose(gpu["se"], cpu["se"], rtol=1e-4)
+
+
+@needs_gpu
+@pytest.mark.parametrize("cluster", [None, "village"])
+@pytest.mark.parametrize("model", [jg.GrowthSDE(), jg.OU(measurement_error=True)])
+def test_a_gpu_agrees_on_a_large_cohort_with_or_without_clusters(model, cluster):
+    frame = growth_cases.frame(blocks.LARGE_COHORT, 1, visits=12)
+    cohort = as_cohort(cluster_cases.in_villages(frame, 200), cluster=cluster)
+    assert_close(*(jg.fit(model, cohort, device=device).table() for device in ("gpu", "cpu")))
+
+
+@needs_gpu
+@pytest.mark.parametrize("model", bench_study.MODELS)
+def test_a_gpu_gives_the_same_study_whatever_its_batches(model):
+    def study(device, batch_size):
+        options = {"replicates": 5, "device": device, "batch_size": batch_size}
+        return jg.study(bench_study.scenario(model, 200), **options).replicates
+
+    expected = study("cpu", None)
+    assert set(expected["failure"]) == {""}
+    assert_close(study("gpu", None), expected)
+    assert_close(study("gpu", 2), expected)
