@@ -49,6 +49,6 @@ def errors_in_words(errors: pd.DataFrame, n_visits: int, most: int = 10) -> Summ
     title = f"Likely recording errors: {len(errors):,} of {n_visits:,} visits"
     line = "The fit allows for them. Check them against the original records before removing any."
     rest = [f"And {len(errors) - most:,} more: `jaxgrowth check -o FILE` writes all."]
-    return Summary.of(
-        title, [line], errors.head(most).rename_axis("row"), rest * (len(errors) > most)
-    )
+    # Ids come first, and are names: 11070 must not be shown as 11,070.
+    shown = errors.head(most).astype(dict.fromkeys(errors.columns[:-4], str))
+    return Summary.of(title, [line], shown.rename_axis("row"), rest * (len(errors) > most))

@@ -1,0 +1,9 @@
+import pandas as pd
+
+from jaxgrowth.inference.results.visits import errors_in_words
+
+
+def test_ids_are_listed_as_they_are_written():
+    visit = {"house": [61607], "child": 11070, "age": 249, "z": -5.4}
+    errors = pd.DataFrame(visit | {"expected": -3.2, "probability": 0.9})
+    assert {"61607", "11070"} <= set(errors_in_words(errors, 100).split())
