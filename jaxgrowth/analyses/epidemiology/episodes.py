@@ -110,7 +110,8 @@ def episodes(
         Columns that describe a child. Each of their groups has its own rows.
     bands : list of float, optional
         The ages that bound the bands, in the cohort's unit. The default ones end at 3, 6, 12, 18,
-        24, 36, 48 and 60 months, and at the oldest supported age.
+        24, 36, 48 and 60 months, and at the oldest supported age, but none is narrower than the
+        usual gap between visits.
     other : str or None
         The column of a second score, whose overlap with the outcome is counted. "auto" is
         length-for-age for weight-for-length and the reverse, where the cohort has it.
@@ -191,8 +192,12 @@ def _edges(bands: Numbers | None, support: Support) -> np.ndarray:
     usual = MONTHS / words.months_per(support.unit)
     margin = (support.high - support.low) / 20  # so that the last band is no sliver
     first = max(int(np.searchsorted(usual, support.low + margin, "right")) - 1, 0)
-    inner = usual[first + 1 :][usual[first + 1 :] < support.high - margin]
-    return np.array([usual[first], *inner, support.high])
+    # Onsets are put midway between visits, so narrower bands would show only the schedule.
+    least, edges = 0.9 * support.gap, usual[first : first + 1]
+    for age in usual[first + 1 :]:
+        if edges[-1] + least <= age < support.high - max(margin, least):
+            edges = np.append(edges, age)
+    return np.append(edges, support.high)
 
 
 def _visits(schedule: Numbers, support: Support) -> np.ndarray:

@@ -152,3 +152,14 @@ def test_a_fit_implies_what_its_simulations_show_and_sparse_visits_miss_episodes
         _ = often.table
     with pytest.raises(jg.JaxgrowthError, match="at the ages fitted"):
         jg.episodes(trial_fit, schedule=[0, 365])
+
+
+@pytest.mark.parametrize(
+    ("gap", "edges"), [(1, [0, 3, 6, 12, 18]), (6, [0, 6, 12, 18]), (12, [0, 12])]
+)
+def test_no_default_band_is_narrower_than_the_gap_between_visits(gap, edges):
+    months = np.arange(0, 25, gap)
+    frame = pd.DataFrame({"id": np.arange(30).repeat(len(months)), "age": np.tile(months, 30)})
+    frame["z"] = np.random.default_rng(0).normal(-1.5, 1, len(frame))
+    cohort = jg.read_cohort(frame, id="id", age="age", age_unit="months", outcome="z")
+    assert jg.episodes(cohort).figures["age_from"].dropna().unique().tolist() == edges
