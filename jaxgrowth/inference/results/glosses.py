@@ -88,4 +88,7 @@ def has_null(spec: Specification) -> np.ndarray:
         return parameter.role == "shape" and parameter.name in model.glosses
 
     plain = {x.label for x in structure.terms if not is_effect(x) or _BASIS.search(x.label)}
+    # Beside its own curve, a covariate's effect is that at the spline's bound, beyond the data.
+    curved = {part for label in plain if _BASIS.search(label) for part in label.split(":")}
+    plain |= {x.label for x in structure.terms if x.label.removeprefix("mean:") in curved}
     return np.array([label not in plain for label in spec.parameters.labels])

@@ -52,3 +52,9 @@ def test_a_saved_fit_keeps_its_results(tmp_path):
     pd.testing.assert_frame_equal(loaded.results()["recovery"], lmm_fit().results()["recovery"])
     with pytest.raises(jg.JaxgrowthError, match="holds no child's data"):
         loaded.results([100, 200])
+
+
+def test_a_covariate_with_a_curve_has_no_test_at_the_splines_bound():
+    fit = jg.datasets.two_site_fit()
+    assert fit.summary().table["p"].filter(like="site").isna().all()
+    assert fit.table()["p"].filter(like="site").notna().all()
