@@ -62,7 +62,8 @@ def trajectories(
         ax.plot(*alone.T, ".", color=style.LIGHT_GREY, markersize=3)
         for j, line in enumerate([line for line in lines if len(line) > 1][:highlight]):
             ax.plot(*line.T, color=style.colour(j), marker=style.MARKERS[j % 7], ms=2.5, lw=1.1)
-        seen = observed["n"].to_numpy() > (ages > support.high)
+        # The few who came between two routine visits would make the mean jump about.
+        seen = observed["n"].to_numpy() > observed["n"].max() / 5
         ax.plot(ages[seen], observed["observed"][seen], color=style.BLACK, lw=2.5, label="Mean")
         shown = f"{len(drawn):,} of " * (len(drawn) < len(members))
         style.title(ax, groups.name(k), f"{shown}{len(members):,} children")

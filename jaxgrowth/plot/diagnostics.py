@@ -143,6 +143,6 @@ def residual_autocorrelation(fit: Fit, *, ax: Axes | None = None) -> Axes:
     ax.axhline(0, color=style.GREY, linewidth=0.8)
     reach = 1.15 * np.max([0.2, *np.abs(correlation), *chance])
     ax.set(xlabel="Visits apart", ylabel="Correlation", ylim=(-reach, reach))
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     style.title(ax, "Autocorrelation")
     return ax
