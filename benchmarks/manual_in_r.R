@@ -2,8 +2,8 @@
 #
 # usage: Rscript benchmarks/manual_in_r.R [--refresh]
 #
-# Run it from the root of a checkout, with the packages reticulate and ggplot2. RETICULATE_PYTHON
-# names a Python other than that of .venv. --refresh also rewrites the page's figure.
+# Run it from the root of a checkout, with the packages reticulate and ggplot2. It uses the active
+# virtual environment, or else .venv. --refresh also rewrites the page's figure.
 
 root <- getwd()
 page <- paste(readLines("docs/r.md"), collapse = "\n")
@@ -12,9 +12,9 @@ fenced <- function(language) {
   regmatches(page, gregexpr(pattern, page, perl = TRUE))[[1]]
 }
 
-invisible(reticulate::py_config())  # finds .venv, before the folder changes
 dir.create(file.path(folder <- tempfile(), "examples"), recursive = TRUE)
 stopifnot(file.copy("examples/visits.csv", file.path(folder, "examples")))
+stopifnot(file.symlink(normalizePath(Sys.getenv("VIRTUAL_ENV", ".venv")), file.path(folder, ".venv")))
 setwd(folder)
 printed <- capture.output(eval(parse(text = fenced("r"))))
 writeLines(printed)

@@ -63,7 +63,7 @@ def spells_at_risk(cohort: Cohort, found: Found, recovery: float) -> Spells:
     child = np.append(np.arange(count), found.child[after])
     begin = np.append(cohort.ages[cohort.first], found.end[after] + recovery)
     following = np.append(np.searchsorted(found.child, np.arange(count)), after + 1)
-    ends_low = np.append(found.child, -1)[following] == child
+    ends_low = np.concatenate([found.child, [-1]])[following] == child
     end = np.where(ends_low, np.append(found.onset, 0)[following], cohort.ages[cohort.last[child]])
     onset = ends_low & ~np.append(found.at_entry, False)[following]
     return Spells(child, np.minimum(begin, end), end, onset, np.arange(len(child)) >= count)
