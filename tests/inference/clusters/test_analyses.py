@@ -36,7 +36,12 @@ def test_a_forecast_learns_from_the_neighbours_in_the_history(cluster):
 
 def test_cross_validation_holds_out_whole_clusters_and_sees_no_later_visit(monkeypatch):
     fitted = []
-    monkeypatch.setattr(cross_validation, "fit", lambda *a, **k: fitted.append(a[1]) or fit)
+
+    def fit_many(tasks, device):
+        fitted.extend(cohort for _, cohort in tasks)
+        return [fit] * len(tasks)
+
+    monkeypatch.setattr(cross_validation, "fit_many", fit_many)
     fit, frame = cases.lmm_fit(), cases.frame().groupby("id").head(2)
     table = jg.cross_validate(cases.LMM, as_cohort(frame, cluster="village"), horizons=[120])
     assert [cohort.n_clusters for cohort in fitted] == [8] * 5
