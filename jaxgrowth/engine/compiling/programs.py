@@ -81,7 +81,7 @@ def _trace(
         lowered = jax.jit(flat, keep_unused=True).lower(*types)
     text, results = lowered.as_text(), lowered.out_tree
     calls = set(re.findall(r"custom_call @\"?(\w+)", text))
-    hoists = jax.config.values.get("jax_use_simplified_jaxpr_constants")
+    hoists = "jax.const = true" in text  # jax 0.12 makes a large constant one more argument
     needs_more_than_arguments = hoists or any("callback" in name for name in calls)
     if needs_more_than_arguments or not store.folder():
         compiled = _to_the_end(partial(lowered.compile, dict(options)))
