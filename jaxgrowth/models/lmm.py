@@ -67,9 +67,9 @@ class LMM(Model):
     fixed : str
         A formula in `t`, the age in years, and the columns. It has an intercept unless that is
         removed with "0 +".
-    random : str or None
+    random : str or None, default "1"
         A formula for each child's own effects. None gives a plain regression.
-    correlated : bool
+    correlated : bool, default True
         Whether a child's random effects are correlated.
     residual : {"independent", "ar1", "car1"}
         "ar1" runs over visit order. "car1" runs over `t`, and its `rho` is the correlation one unit
@@ -81,7 +81,7 @@ class LMM(Model):
         "model" treats it like any other. "given", or "condition", suits children who were enrolled
         because of their first value, and "auto" chooses it where first values are plainly cut off.
         "drop" leaves it out.
-    time_scale : float
+    time_scale : float, default 365.25
         The days in one unit of model time `t`, which is therefore years by default.
 
     Examples

@@ -71,7 +71,7 @@ class SDE(Model):
         By parameter, a formula in columns that describe a child. The intercept is implied.
     random : list of str, optional
         The parameters with a normal effect for each child. The default is the first linear one.
-    correlated : bool
+    correlated : bool, default False
         Whether a child's random effects are correlated.
     inputs : str, optional
         A formula of time-varying terms that add to the drift. Each is held at its value from the
@@ -86,7 +86,7 @@ class SDE(Model):
     noise : {"log_sigma", "sigma2"}
         Whether covariates and a random effect act on the log of the noise's SD or, as in the paper,
         on its variance. A random "sigma2" needs `integration="laplace"`.
-    time_scale : float
+    time_scale : float, default 365.25
         The days in one unit of model time `t`, which is therefore years by default.
     declared : tuple
         Set by `load`. Leave it out.

@@ -94,7 +94,7 @@ class GrowthSDE(SDE):
     random : list of str, optional
         What differs between children at random. The default is `["level"]`. Add "rate" or
         "deviation_sd" for effects on their logarithms.
-    correlated : bool
+    correlated : bool, default False
         Whether a child's random effects are correlated.
     inputs : str, optional
         A formula of time-varying terms that add to the drift of `D`, in the outcome's units a year.
@@ -105,7 +105,7 @@ class GrowthSDE(SDE):
     first_visit : {"auto", "model", "given", "condition"}
         "model" treats it like any other. "given", or "condition", suits children who were enrolled
         because of their first value, and "auto" chooses it where first values are plainly cut off.
-    time_scale : float
+    time_scale : float, default 365.25
         The days in one unit of the formulas' `t`. It changes nothing else.
     noise, declared
         Inherited from `SDE`. Leave them out.

@@ -51,7 +51,7 @@ class LinearSDE(SDE):
         By parameter, a formula in columns that describe a child. The intercept is implied.
     random : list of str, optional
         The parameters with a normal effect for each child. The default is the first linear one.
-    correlated : bool
+    correlated : bool, default False
         Whether a child's random effects are correlated.
     inputs : str, optional
         A formula of time-varying terms that add to the drift. Each is held at its value from the
@@ -63,7 +63,7 @@ class LinearSDE(SDE):
         "model" treats it like any other. "given" suits children who were enrolled because of their
         first value, and "auto" chooses it where first values are plainly cut off. "condition" is
         the paper's rule, under which it is a constant.
-    time_scale : float
+    time_scale : float, default 365.25
         The days in one unit of model time `t`, which is therefore years by default.
     noise, declared
         Inherited from `SDE`. Leave them out.

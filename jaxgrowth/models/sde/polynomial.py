@@ -32,14 +32,14 @@ class PolynomialSDE(SDE):
     ----------
     degree : int
         Of the drift's polynomial, from 0 to 12. The paper's is 3.
-    diffusion_degree : int
+    diffusion_degree : int, default 0
         Of a polynomial `1 + g1 t + ...` that multiplies the noise.
     covariates : dict, optional
         By parameter, a formula in columns that describe a child, as in
         `{"a1": "site", "a2": "sex + birthwt"}`. The intercept is implied.
     random : list of str, optional
         The parameters with a normal effect for each child. The default is `["a2"]`.
-    correlated : bool
+    correlated : bool, default False
         Whether a child's random effects are correlated.
     inputs : str, optional
         A formula of time-varying terms that add to the drift. Each is held at its value from the
@@ -54,7 +54,7 @@ class PolynomialSDE(SDE):
     noise : {"log_sigma", "sigma2"}
         Whether covariates and a random effect act on the log of the noise's SD or, as in the paper,
         on its variance. A random "sigma2" needs `integration="laplace"`.
-    time_scale : float
+    time_scale : float, default 365.25
         The days in one unit of model time `t`, which is therefore years by default.
     declared : tuple
         Set by `load`. Leave it out.
