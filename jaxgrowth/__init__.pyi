@@ -60,6 +60,7 @@ from .models.parameters import Parameter as Parameter
 from .models.sde.base import SDE as SDE
 from .models.sde.base import Rough as Rough
 from .models.sde.growth import GrowthSDE as GrowthSDE
+from .models.sde.joint import JointSDE as JointSDE
 from .models.sde.linear import LinearSDE as LinearSDE
 from .models.sde.ou import OU as OU
 from .models.sde.polynomial import PolynomialSDE as PolynomialSDE

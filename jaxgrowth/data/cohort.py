@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from jaxgrowth.data.options import ReadOptions
-from jaxgrowth.errors import DataError, listing, unknown
+from jaxgrowth.errors import DataError, listing, require_choice, unknown
 
 DAYS_PER_UNIT = {"days": 1.0, "weeks": 7.0, "months": 30.4375, "years": 365.25}
 PILE_UP = "Dropped rows pile up"
@@ -53,7 +53,9 @@ class Cohort:
     age_unit : str
         The unit of every age that you give or get back.
     outcome : str
-        The column that is modelled.
+        The column that is modelled, or for several their names together.
+    outcomes : tuple of str
+        Their columns, if several were read. A visit may then lack some, which are NaN.
     cluster : str or None
         The column of villages, clinics or households. Each child is in exactly one.
     audit : DataFrame
@@ -88,6 +90,46 @@ class Cohort:
     cluster: str | None = None
     options: ReadOptions = field(default_factory=ReadOptions)
     """How it was read, which says what its columns of sex and measurements are."""
+    outcomes: tuple[str, ...] = ()
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether it is of several outcomes."""
+        return bool(self.outcomes) and self.outcome not in self.outcomes
+
+    def only(self, outcome: str) -> "Cohort":
+        """The cohort of one of its outcomes, which any model or analysis takes.
+
+        Parameters
+        ----------
+        outcome : str
+            Its column. Visits that lack it are left out, and added to the `audit`.
+        """
+        require_choice("outcome", outcome, self.outcomes or [self.outcome])
+        absent, audit = self.visits[outcome].isna().to_numpy(), self.audit
+        if absent.any():
+            lines = audit_table(self.visits.index[absent], "dropped", f"{outcome} is missing")
+            audit = pd.concat([audit, lines]).sort_values("row", kind="stable", ignore_index=True)
+        return replace(self, outcome=outcome, audit=audit).select(~absent)
+
+    def each_outcome(self) -> dict[str, "Cohort"]:
+        """By name, the cohort of each outcome."""
+        return {x: self.only(x) for x in self.outcomes} if self.is_joint else {self.outcome: self}
+
+    def require_one_outcome(self) -> None:
+        """Raise if it is of several."""
+        if self.is_joint:
+            raise DataError(
+                f"This needs one outcome, and the cohort has {self.outcome}. Choose one, as in "
+                f"cohort.only({self.outcomes[0]!r}) (a single --outcome), or fit a JointSDE."
+            )
+
+    @property
+    def readings(self) -> np.ndarray:
+        """The outcomes' values, with a row for each outcome and a column for each visit."""
+        if not self.is_joint:
+            return self.values[None]
+        return np.array([self.visits[name].to_numpy(dtype=float) for name in self.outcomes])
 
     @property
     def n_children(self) -> int:
@@ -162,6 +204,7 @@ class Cohort:
     @cached_property
     def values(self) -> np.ndarray:
         """Each visit's outcome."""
+        self.require_one_outcome()
         return self.visits[self.outcome].to_numpy(dtype=float)
 
     def to_frame(self) -> pd.DataFrame:

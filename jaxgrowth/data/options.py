@@ -50,7 +50,7 @@ class ReadOptions:
     outcome: str | None = _option(
         _COLUMNS,
         "The column to model, or the WHO score to compute: zlen, zwei, zwfl, zbmi, zhc or zac. "
-        "In a wide file, * stands for the visit: 'haz_*'.",
+        "In a wide file, * stands for the visit: 'haz_*'. Repeat it for a joint model.",
     )
     outcome_divisor: float | None = _option(
         _COLUMNS, "Divide a supplied outcome by this, such as 100 for z-scores times 100."

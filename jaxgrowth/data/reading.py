@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data import names, preparing, values
+from jaxgrowth.data import limits, names, preparing, values
 from jaxgrowth.data.cleaning import ages, clusters, guards, ids
 from jaxgrowth.data.cleaning.layouts import details, measures, readings
 from jaxgrowth.data.cleaning.records import Records
@@ -16,6 +16,7 @@ from jaxgrowth.data.cleaning.visits import FLAGGED, OTHER_MEASURE, build_cohort
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.files.formats import read_table
 from jaxgrowth.data.options import MEASUREMENTS, Readings, ReadOptions, spelled
+from jaxgrowth.data.outcomes import MOST_OUTCOMES, join_outcomes
 from jaxgrowth.data.standards import who
 from jaxgrowth.data.standards.measurements import measure, possible_scores, roles_of
 from jaxgrowth.errors import DataError, listing, unknown
@@ -32,7 +33,7 @@ def read_cohort(
     id: str | Sequence[str] | None = None,
     age: str | None = None,
     age_unit: str | None = None,
-    outcome: str | None = None,
+    outcome: str | Sequence[str] | None = None,
     cluster: str | None = None,
     whole_ages: str | None = None,
     outcome_divisor: float | None = None,
@@ -83,9 +84,10 @@ def read_cohort(
         takes the age from each header.
     age_unit : {"days", "weeks", "months", "years"}
         A month is 30.4375 days, and a year 365.25. The unit is never guessed from the values.
-    outcome : str
+    outcome : str or list of str
         Any column of numbers, or a WHO score to compute from `sex` and the measurements: "zlen",
-        "zwei", "zwfl", "zbmi", "zhc" or "zac". In a wide file, as in "haz_*".
+        "zwei", "zwfl", "zbmi", "zhc" or "zac". In a wide file, as in "haz_*". Two or three, as in
+        `["zlen", "zwfl"]`, are for `JointSDE`: a visit is then kept if it has any of them.
     cluster : str, optional
         The column of villages, clinics or households. Every analysis then allows for them.
     whole_ages : {"completed", "exact"}, optional
@@ -169,7 +171,14 @@ def read_cohort(
     ... )
     Cohort(zlen by days in days: 2 children, 3 visits)
     """
-    given = ReadOptions.of(**passed_on(locals(), "source"))
+    options = passed_on(locals(), "source", "outcome")
+    listed = list(outcome) if isinstance(outcome, list | tuple) and outcome else [outcome or None]
+    limits.require_within(len(listed), MOST_OUTCOMES, "The cohort", "outcomes", "Choose fewer.")
+    each = [_read(source, ReadOptions.of(outcome=name, **options)) for name in listed]
+    return join_outcomes(each) if len(each) > 1 else each[0]
+
+
+def _read(source: Any, given: ReadOptions) -> Cohort:
     table = read_table(source, given)
     used = names.with_id_and_age(given, table.frame)
     if not used.id:

@@ -43,6 +43,16 @@ class Layout(Module):
     """The visits over which the filter tells outliers apart exactly, or 0 with no outliers."""
     shifted: bool = field(static=True, default=False)
     """Whether the last linear parameter is not the process's, and just adds to every value."""
+    n_outcomes: int = field(static=True, default=1)
+    """With several, every variance is the process's own, so the noise's and the errors' are 1."""
+
+    @property
+    def is_joined(self) -> bool:
+        """Whether the linear effects join the state, and derivatives go backward through the pass.
+
+        Outliers need that, and with several outcomes there are too many to carry forward.
+        """
+        return bool(self.memory) or self.n_outcomes > 1
 
     @property
     def is_gaussian(self) -> bool:
@@ -101,7 +111,7 @@ class Layout(Module):
         return jnp.exp(2 * value) if self.log_noise else value
 
     def measurement_sd(self, parameters: Any) -> Any:
-        return parameters[self.noise + 1] if self.measured else 0.0
+        return parameters[self.noise + 1] if self.measured else float(self.n_outcomes > 1)
 
     def outliers(self, parameters: Any) -> tuple[Any, Any]:
         """Their share of the visits, and the variance that they add."""

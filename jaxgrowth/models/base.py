@@ -71,6 +71,11 @@ class Model(Module):
     def first_visit_rule(self) -> FirstVisitRule:
         return RULES[self.first_visit]
 
+    @property
+    def joint_outcomes(self) -> tuple[str, ...]:
+        """The outcomes, if it is a model of several."""
+        return ()
+
     def suited_to(self, cohort: Cohort) -> tuple[Self, tuple[str, ...]]:
         """The model with `first_visit="auto"` resolved, and what the user should be told."""
         if self.first_visit != "auto":
@@ -152,6 +157,10 @@ class Model(Module):
     @abstractmethod
     def structure(self, encodings: Encodings) -> Structure:
         """Lay the parameters out."""
+
+    def structure_in_clusters(self, encodings: Encodings) -> Structure:
+        """With a random level for each cluster."""
+        return self.structure(encodings).in_clusters(self.level_parameter)
 
     @abstractmethod
     def guess(self, structure: Structure, cohort: Cohort, features: Sequence[np.ndarray]) -> Guess:

@@ -7,13 +7,15 @@ import numpy as np
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.models.lmm import LMM
 from jaxgrowth.models.sde.growth import GrowthSDE
+from jaxgrowth.models.sde.joint import JointSDE
 from jaxgrowth.models.sde.ou import OU
 from jaxgrowth.models.sde.polynomial import PolynomialSDE
 from jaxgrowth.models.starting_values import distinct_ages
 
 USUAL_DEGREE = 3
 KINDS: dict[str, Any] = {"growth": GrowthSDE, "sde": PolynomialSDE, "ou": OU, "lmm": LMM}
-LEVELS = {"growth": "mean", "sde": "a2", "ou": "beta"}
+KINDS["joint"] = JointSDE
+LEVELS = {"growth": "mean", "sde": "a2", "ou": "beta", "joint": "mean"}
 """What an SDE's covariates act on, unless the user says."""
 
 

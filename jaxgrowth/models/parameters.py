@@ -111,6 +111,11 @@ START = Parameter("start", "start")
 CLUSTER_SD = "sd(cluster)"
 
 
+def cluster_ratio(outcome: str) -> str:
+    """The name of the parameter by which a later outcome multiplies a cluster's level."""
+    return f"cluster_ratio({outcome})"
+
+
 class Term(NamedTuple):
     """A population coefficient: it adds `column` of the covariates to a child's `parameter`."""
 
@@ -186,6 +191,11 @@ class Structure(NamedTuple):
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.parameters)
+
+    def same_outcome(self, linear: Any) -> np.ndarray:
+        """For each pair of positions among the `linear` parameters, whether they move one outcome."""
+        outcome = np.asarray(linear) // max(self.layout.n_linear // self.layout.n_outcomes, 1)
+        return np.equal.outer(outcome, outcome)
 
     @property
     def rate(self) -> Parameter | None:

@@ -14,12 +14,13 @@ from jaxgrowth.models.lmm import LMM
 from jaxgrowth.models.parameters import Parameter
 from jaxgrowth.models.sde.base import SDE, Rough
 from jaxgrowth.models.sde.growth import GrowthSDE
+from jaxgrowth.models.sde.joint import JointSDE
 from jaxgrowth.models.sde.ou import OU
 from jaxgrowth.models.sde.polynomial import PolynomialSDE
 from jaxgrowth.models.sde.slices import Slice
 from jaxgrowth.models.starting_values import Typical
 
-BUILT_IN: dict[str, Any] = {cls.__name__: cls for cls in (GrowthSDE, OU, PolynomialSDE, LMM)}
+BUILT_IN: dict[str, Any] = {cls.__name__: cls for cls in (GrowthSDE, JointSDE, OU, PolynomialSDE, LMM)}
 
 
 class StoredSDE(SDE):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,11 @@ import pandas as pd
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, audit_table, require_cohort
 from jaxgrowth.engine.blocks import Visits, evenly, spans
 from jaxgrowth.engine.layout import Layout
-from jaxgrowth.errors import DataError, ModelError, listing
+from jaxgrowth.errors import DataError, ModelError, listing, require_choice
 from jaxgrowth.models.base import Encoded, Encodings, Model
 from jaxgrowth.models.first_visit import entry_day, rounded_age
 from jaxgrowth.models.parameterisation import Parameterisation
-from jaxgrowth.models.parameters import Structure
+from jaxgrowth.models.parameters import Structure, cluster_ratio
 from jaxgrowth.models.starting_values import Guess, Typical
 
 _AGE_STEPS = {"days": 10.0, "weeks": 1.0, "months": 0.5, "years": 0.05}
@@ -46,6 +46,34 @@ class Specification:
         """With every visit an observation."""
         return replace(self, model=self.model.modelled)
 
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        """Every outcome that the model reads."""
+        return self.model.joint_outcomes or (self.outcome,)
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether its results are of several outcomes."""
+        return self.outcome not in self.outcomes
+
+    def only(self, outcome: str) -> "Specification":
+        """The same model, with results of one of its outcomes."""
+        require_choice("outcome", outcome, self.outcomes)
+        return replace(self, outcome=outcome)
+
+    def asking(self, visits: Visits, outcomes: Sequence[str]) -> Visits:
+        """`visits`, at which what is predicted is the sum of these outcomes."""
+        if (size := len(self.outcomes)) == 1:
+            return visits
+        weights = np.outer(np.isin(self.outcomes, outcomes), np.ones(len(visits.values)))
+        own = visits.features
+        return visits._replace(features=[*own[: -2 * size], *weights, *own[-size:]])
+
+    def cluster_ratio(self, parameters: Any) -> Any:
+        """What its outcome multiplies a cluster's level by, given a child's `parameters`."""
+        name, names = cluster_ratio(self.outcome), self.structure.names
+        return parameters[names.index(name)] if name in names else 1.0
+
     def in_words(self) -> list[str]:
         """What was assumed, a sentence at a time."""
         model, scale = self.model, self.model.time_scale
@@ -57,8 +85,9 @@ class Specification:
 
     @cached_property
     def structure(self) -> Structure:
-        own = self.model.structure(self.encodings)
-        return own if self.cluster is None else own.in_clusters(self.model.level_parameter)
+        if self.cluster is None:
+            return self.model.structure(self.encodings)
+        return self.model.structure_in_clusters(self.encodings)
 
     def guess(self, cohort: Cohort, features: Sequence[np.ndarray]) -> Guess:
         """The model's starting values, with those of a parameter that clusters have added."""
@@ -105,7 +134,8 @@ class Population(NamedTuple):
     @property
     def cluster_sd(self) -> float:
         """The SD of the level that a cluster adds to all of its values, or 0 with no clusters."""
-        return float(np.abs(self.vector[self.spec.parameters.cluster]).sum())
+        ratio = self.spec.cluster_ratio(self.coefficients(self.spec.parameters.n_columns)[:, 0])
+        return float(np.abs(ratio * self.vector[self.spec.parameters.cluster]).sum())
 
     @property
     def centre(self) -> "Population":
@@ -159,6 +189,10 @@ class Bound(NamedTuple):
         rows = spans(self.cohort.first[children], self.cohort.counts[children])[0]
         return self._of(self.cohort.take(rows), rows, children)
 
+    def only(self, outcome: str) -> "Bound":
+        """The visits at which one of several outcomes was measured, with the others there."""
+        return bind(self.spec.only(outcome), self.cohort.only(outcome))
+
     def until(self, last: np.ndarray) -> "Bound":
         """For each of the visits `last`, its child's history to then, in a cluster of its own."""
         cohort, children = self.cohort, self.cohort.child[last]
@@ -168,7 +202,7 @@ class Bound(NamedTuple):
 
     def _of(self, cohort: Cohort, rows: np.ndarray, children: np.ndarray) -> "Bound":
         features = [feature[rows] for feature in self.visits.features]
-        visits = Visits(features, cohort.values, cohort.offsets, self.visits.entry)
+        visits = Visits(features, self.visits.values[rows], cohort.offsets, self.visits.entry)
         return self._replace(cohort=cohort, covariates=self.covariates[:, children], visits=visits)
 
 
@@ -226,6 +260,8 @@ def bind(model: Model | Specification, cohort: Cohort, encoded: Encoded | None =
         cohort = replace(cohort, cluster=None)
     spec, model = (model, model.model) if isinstance(model, Specification) else (None, model)
     model, notes = model.suited_to(cohort)
+    if not model.joint_outcomes:
+        cohort.require_one_outcome()
     cohort, audit = usable(model, cohort)
     encoded = encoded or model.encode(cohort, spec.encodings if spec else {})
     if spec is None:
@@ -236,5 +272,6 @@ def bind(model: Model | Specification, cohort: Cohort, encoded: Encoded | None =
     if labels.has_duplicates:
         clash = listing(labels[labels.duplicated()])
         raise ModelError(f"Two parameters would be called {clash}. Rename the column.")
-    visits = Visits(encoded.features, cohort.values, cohort.offsets, spec.entry)
+    values = np.nansum(cohort.readings, 0) if cohort.is_joint and spec.is_joint else cohort.values
+    visits = Visits(encoded.features, values, cohort.offsets, spec.entry)
     return Bound(spec, cohort, encoded.covariates, visits, audit, notes)

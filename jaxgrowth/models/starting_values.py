@@ -40,6 +40,8 @@ class Guess(NamedTuple):
     rate_power: np.ndarray
     factor: np.ndarray | None = None
     """Of the effects' covariance, where independent ones of SD `scale` would be a poor start."""
+    anchor_units: np.ndarray | None = None
+    """What the parameters' anchors are multiplied by, where they depend on the data's scale."""
 
 
 def typical_errors(cohort: Cohort, moments: "Moments") -> dict[str, Typical]:

@@ -120,7 +120,7 @@ def check_age_range(column: pd.Series, unit: str, trusted: bool) -> list[str]:
         raise DataError(f"{found}, which is past childhood. {advice} {OR_TRUST}")
     if len(ages) < ENOUGH_TO_JUDGE or days[-1] > _NEWBORN_DAYS:
         return []
-    if unit == "days" and (ages % 1 > 0).mean() > 0.5:
+    if unit == "days" and (ages.round(6) % 1 > 0).mean() > 0.5:
         raise DataError(f"{found}, with fractions, as months or years would. {advice} {OR_TRUST}")
     return [f"{found} only. {advice}"]
 

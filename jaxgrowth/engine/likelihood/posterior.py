@@ -110,7 +110,7 @@ def draw_nonlinear(
 def one_step(layout: Layout, parameters: Array, start_variance: Array, block: Block) -> Array:
     """`[mean or variance, visit, child]` of each value given the earlier ones and `parameters`."""
     system = replace(System.of(layout, parameters), start_variance=start_variance)
-    if layout.memory:
+    if layout.is_joined:
         moments = outliers.one_step(system, block)
     else:
         found = filter_visits(system, block).prediction

@@ -1,4 +1,4 @@
-"""A child's effects where visits may be outliers. Each node then needs a pass of its own."""
+"""A child's effects where they join the state. Each node then needs a pass of its own."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -56,4 +56,4 @@ class RobustEffects(Effects):
 
 
 def effects_of(layout: Layout, slots: Array) -> Effects:
-    return (RobustEffects if layout.memory else Effects).of(layout, slots)
+    return (RobustEffects if layout.is_joined else Effects).of(layout, slots)

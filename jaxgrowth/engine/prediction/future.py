@@ -5,6 +5,7 @@ Nothing is stored by node. Each kernel runs over the nodes and averages what it 
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -20,7 +21,7 @@ from jaxgrowth.engine.likelihood.posterior import Measure, posterior_mean
 from jaxgrowth.engine.likelihood.robust import effects_of
 from jaxgrowth.engine.runtime import kernel, settle
 from jaxgrowth.engine.state_space.filter import System
-from jaxgrowth.engine.state_space.matrices import dot, total
+from jaxgrowth.engine.state_space.matrices import dot, times, total
 from jaxgrowth.engine.state_space.outliers import unpacked
 from jaxgrowth.engine.state_space.transition import State
 
@@ -75,6 +76,9 @@ def average(layout: Layout, question: Question, measure: Callable[[Normal, list]
     effects, nodes = settle(effects_of(layout, question.slots)), question.nodes
 
     def over_hypotheses(system: System, hypotheses: Array) -> Measure:
+        scale = system.measure(question.ahead[1]).outlier_scale
+        system = replace(system, outlier_variance=times(system.outlier_variance, scale))
+
         def under(own: Array, z: list[Array]) -> Any:
             (weight, state), unit = unpacked(own), jnp.ones_like(own[0])
             state = system.filled(state)
@@ -104,7 +108,7 @@ def average(layout: Layout, question: Question, measure: Callable[[Normal, list]
 
         return at_node
 
-    prepare = over_hypotheses if layout.memory else over_linear_effects
+    prepare = over_hypotheses if layout.is_joined else over_linear_effects
     return posterior_mean(effects, question.history, nodes, prepare)
 
 

@@ -77,7 +77,9 @@ def _over_pairs(
             own *= (noise := effects.noise_variance(u))
             if len(both[0]) > 1:
                 own += product(both[:, 1:], transpose(both[:, 1:]))
-            found = measure(_Pair(both[:, 0], own, *layout.outliers(effects.parameters(u))))
+            share, extra = layout.outliers(effects.parameters(u))
+            extra = times(extra, system.measure(visits[1]).outlier_scale)
+            found = measure(_Pair(both[:, 0], own, share, extra))
             prior = jnp.where(noise > 0, 0 * slots[0] - sum(value**2 for value in u) / 2, -jnp.inf)
             return prior, jnp.stack(found)
 

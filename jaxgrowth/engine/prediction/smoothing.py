@@ -88,7 +88,7 @@ def true_moments(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> Ar
 
         return expectation(nodes, layout.n_nonlinear, at_node, swept)
 
-    each = with_outliers if layout.memory else at_pass
+    each = with_outliers if layout.is_joined else at_pass
     mean, square, variance, odd = expectation(nodes, layout.n_swept, each)[1]
     between = square - mean**2 if layout.n_nonlinear else 0.0
     return jnp.stack([mean, jnp.maximum(variance + between, 0), odd])

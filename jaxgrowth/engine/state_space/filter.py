@@ -13,7 +13,7 @@ from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.runtime import settle
 from jaxgrowth.engine.state_space import transition
 from jaxgrowth.engine.state_space.matrices import Vector, symmetric, times, total
-from jaxgrowth.engine.state_space.transition import Linear, Measurement, State, Transition
+from jaxgrowth.engine.state_space.transition import Linear, Measurement, Readings, State, Transition
 
 
 class Visit(Module):
@@ -36,7 +36,7 @@ class System(Module):
     """A block of children's state-space models. `noise` and `error` are variances."""
 
     layout: Layout
-    shape: Vector
+    shape: Any
     linear: Linear
     noise: Any
     error: Any
@@ -50,15 +50,26 @@ class System(Module):
         child = list(parameters)
         linear = Linear(child[layout.linear.start :], jnp.zeros_like(child[0]), carried)
         variances = layout.noise_variance(child), layout.measurement_sd(child) ** 2
-        return cls(
-            layout, child[: layout.n_shape], linear, *variances, 0.0, *layout.outliers(child)
-        )
+        shape = layout.process.derive(child[: layout.n_shape])
+        return cls(layout, shape, linear, *variances, 0.0, *layout.outliers(child))
 
     def step(self, before: Array, visit: Array) -> Transition:
         return self.layout.process.step(self.shape, before, visit)
 
     def measure(self, visit: Array) -> Measurement:
-        own = self.layout.process.measure(self.shape, visit)
+        return self._measurement(self.layout.process.measure(self.shape, visit))
+
+    def readings(self, visit: Array, value: Any) -> Readings:
+        """`value` is the block's own at this visit, which serves where there is one outcome."""
+        if self.layout.n_outcomes > 1:
+            own = self.layout.process.readings(self.shape, visit)
+            return replace(own, measurements=list(map(self._measurement, own.measurements)))
+        measurement = self.measure(visit)
+        error = times(self.error, measurement.error_scale)
+        return Readings([value], [measurement], [[error]], [[self.outlier_variance]])
+
+    def _measurement(self, own: Measurement) -> Measurement:
+        """From the process's own."""
         return replace(own, columns=self._shifted(own.columns, 1.0)) if self.layout.shifted else own
 
     def _shifted(self, slopes: Vector, by: float) -> Vector:

@@ -45,8 +45,9 @@ class Pass(Module):
     def system(self) -> System:
         layout, rows = self.layout, list(self.nonlinear)
         linear = Linear(list(self.means), jnp.zeros_like(self.start_variance), layout.random_linear)
-        error, start = rows[-1] if layout.measured else 0.0, self.start_variance
-        return System(layout, rows[: layout.n_shape], linear, 1.0, error, start)
+        error = rows[-1] if layout.measured else layout.measurement_sd(rows)
+        shape = layout.process.derive(rows[: layout.n_shape])
+        return System(layout, shape, linear, 1.0, error, self.start_variance)
 
 
 def run_filter(given: Pass, block: Block) -> tuple[Gram, tuple[Array, State]]:

@@ -4,6 +4,7 @@ With outliers, which visits to believe depends on those effects, so they cannot 
 pass and integrated afterwards.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from jax import Array
@@ -37,9 +38,9 @@ class Joined(System):
             decay, variance, [*[()] * size, *own.columns], [0.0] * size + [*own.offset]
         )
 
-    def measure(self, visit: Array) -> Measurement:
-        own = super().measure(visit)
-        return Measurement([*self._slopes(own.columns), *own.loading], own.columns, own.error_scale)
+    def _measurement(self, own: Measurement) -> Measurement:
+        own = super()._measurement(own)
+        return replace(own, loading=[*self._slopes(own.columns), *own.loading])
 
     def _joined(self, own: State) -> State:
         size = len(self.effects)

@@ -48,6 +48,20 @@ def sandwich(outer: Matrix, inner: Matrix) -> list[list[Any]]:
     return symmetric(len(outer), lambda i, j: dot(half[i], outer[j]))
 
 
+def product(a: Matrix, b: Matrix) -> list[list[Any]]:
+    return [apply(list(zip(*b)), row) for row in a]
+
+
+def solve(matrix: Matrix, vector: Vector) -> list[Any]:
+    """By Gauss-Jordan elimination, for a matrix that needs no pivoting."""
+    rows = [[*row, value] for row, value in zip(matrix, vector)]
+    for k in range(len(rows)):
+        pivot = [times(entry, 1 / rows[k][k]) for entry in rows[k]]
+        rows = [[total([a, times(-row[k], b)]) for a, b in zip(row, pivot)] for row in rows]
+        rows[k] = pivot
+    return [row[-1] for row in rows]
+
+
 def identity(size: int) -> list[list[Any]]:
     return [[float(i == j) for j in range(size)] for i in range(size)]
 

@@ -6,6 +6,7 @@ visit by their moments. With a memory of 2 the log-likelihood is within about 0.
 
 Hypotheses travel as one array `[entry, hypothesis, child]`, whose entries are the weight, the
 state's mean and the lower half of its covariance. In the odd ones the last visit is an outlier.
+With no outliers there is a single hypothesis, and this is the Kalman filter.
 """
 
 import math
@@ -14,12 +15,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxgrowth.engine.blocks import Block
 from jaxgrowth.engine.runtime import settle
 from jaxgrowth.engine.state_space.filter import System
-from jaxgrowth.engine.state_space.matrices import symmetric, total
+from jaxgrowth.engine.state_space.matrices import Matrix, symmetric, times, total
 from jaxgrowth.engine.state_space.transition import Prediction, State
 
 LEAST_WEIGHT = 1e-100  # so that hypotheses which are all but ruled out can still be merged
@@ -42,11 +44,13 @@ def _packed(weight: Array, state: State) -> Array:
 
 
 def _chances(system: System) -> Array:
+    if not system.layout.memory:
+        return 1 + system.linear.zero[None]
     return jnp.stack([1 - system.outlier_share, system.outlier_share])
 
 
 def _begin(system: System, block: Block) -> Array:
-    state, pairs = system.before(block), 2 ** (system.layout.memory - 1)
+    state, pairs = system.before(block), 2 ** max(system.layout.memory - 1, 0)
     weight = jnp.tile(_chances(system), (pairs, 1)) / pairs
     if system.layout.first_visit == "constant":  # the state is known only from the first value
         covariance, odd = list(map(list, state.covariance)), jnp.arange(2 * pairs)[:, None] % 2
@@ -55,8 +59,24 @@ def _begin(system: System, block: Block) -> Array:
     return _packed(weight, state)
 
 
+def _split(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x[..., None, :] if jnp.ndim(x) else x, tree)
+
+
+def with_outlier(values: State, outlier: Matrix, is_odd: Any) -> State:
+    """From `State.with_readings`, with an outlier's covariance added where `is_odd` is 1."""
+    size = len(outlier)
+
+    def covariance(i: int, j: int) -> Any:
+        return total([values.covariance[i][j], times(is_odd, outlier[i][j]) if i < size else 0.0])
+
+    return State(values.mean, symmetric(len(values.mean), covariance))
+
+
 def _merged(weight: Array, state: State) -> tuple[Array, State]:
     """Over the oldest visit remembered. Arrays go from `[hypothesis, 2, child]` to one of each."""
+    if weight.shape[1] == 1:
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, weight.shape)[:, 0], (weight, state))
     whole = (jnp.broadcast_to(entry, weight.shape) for entry in _entries(weight, state))
     halves = zip(*(jnp.unstack(entry.reshape(2, -1, weight.shape[-1])) for entry in whole))
     (first, one), (second, other) = map(unpacked, halves)
@@ -82,33 +102,36 @@ def _turn(
     A row with no value, or beyond a child's visits, is stepped through. With `gaps`, visits may
     follow such a row, so it takes no place in the memory.
     """
-    (weight, state), value = unpacked(jnp.unstack(now)), block.values[row]
+    weight, state = unpacked(jnp.unstack(now))
     before, visit = settle((block.features[row - 1], block.features[row]))
-    seen = (row <= block.length) & ~jnp.isnan(value)
+    readings = system.readings(visit, block.values[row])
+    seen = [(row <= block.length) & ~jnp.isnan(value) for value in readings.values]
     state = system.propagate(state, settle(system.step(before, visit)))
     state = unpacked(settle(_entries(weight, state)))[1]
-    expected = system.observe(state, visit)
-    miss = jnp.where(seen, value - expected.mean, 0) + 0 * weight
 
     # From here each hypothesis is two: that this visit is sound, and that it is an outlier.
-    def split(tree: Any) -> Any:
-        return jax.tree.map(lambda x: x[..., None, :] if jnp.ndim(x) else x, tree)
-
-    extra = jnp.stack([jnp.zeros_like(value), system.outlier_variance])
-    sharpness = settle(lax.rsqrt(jnp.where(seen, split(expected.variance) + extra, 1)))
-    surprise = (split(settle(miss)) * sharpness) ** 2 / 2
-    least = settle(lax.stop_gradient(reduce(jnp.minimum, surprise[:, 1])))
-    density = sharpness * settle(jnp.exp(least - surprise))
-    updated = split(state).update(split(expected), split(miss), seen * sharpness**2)
-    both = split(weight) * _chances(system) * density + LEAST_WEIGHT
+    updated = _split(state.with_readings(readings, system.linear))
+    if system.layout.memory:
+        updated = with_outlier(updated, readings.outlier, np.array([[0.0], [1.0]]))
+    surprise, height = 0.0, 1.0
+    for value, is_seen in zip(readings.values, seen):
+        next_value, updated = updated.split_first()
+        miss = settle(jnp.where(is_seen, value - next_value.mean, 0))
+        sharpness = settle(lax.rsqrt(jnp.where(is_seen, next_value.variance, 1)))
+        surprise, height = total([surprise, (miss * sharpness) ** 2 / 2]), times(height, sharpness)
+        updated = updated.update(next_value, miss, is_seen * sharpness**2)
+    least = settle(lax.stop_gradient(reduce(jnp.minimum, jnp.asarray(surprise)[:, -1])))
+    density = height * settle(jnp.exp(least - surprise))
+    both = _split(weight) * _chances(system) * density + LEAST_WEIGHT
     new, merged = _merged(both, updated)
     mass = settle(total(new))
-    log_density = jnp.log(mass) - least - seen * math.log(2 * math.pi) / 2
+    log_density = jnp.log(mass) - least - sum(seen) * math.log(2 * math.pi) / 2
+    expected = system.observe(state, visit)
     mean = total(weight * expected.mean)
     variance = total(weight * (expected.variance + (expected.mean - mean) ** 2))
     after = _packed(new / mass, merged)
     if gaps:
-        after = jnp.where(seen, after, _packed(weight / mass, state))
+        after = jnp.where(reduce(jnp.logical_or, seen), after, _packed(weight / mass, state))
     return after, (log_density, mean, variance, both)
 
 

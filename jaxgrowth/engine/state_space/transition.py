@@ -28,6 +28,20 @@ class Measurement(Module):
     loading: Vector = (1.0,)
     columns: Vector = ()
     error_scale: Any = 1.0
+    outlier_scale: Any = 1.0
+    """What an outlier's variance is multiplied by."""
+
+
+class Readings(Module):
+    """Everything that one visit measures, with a row for each outcome."""
+
+    values: Vector
+    """NaN where an outcome was not measured."""
+    measurements: Sequence[Measurement]
+    error: Matrix
+    """The errors' covariance."""
+    outlier: Matrix
+    """What an outlier adds to it."""
 
 
 class Process(Module):
@@ -36,6 +50,10 @@ class Process(Module):
     A visit is an array `[feature, child]`, whose first feature is model time. `shape` holds the
     parameters on which the results depend nonlinearly. Variances are in units of the noise's.
     """
+
+    def derive(self, shape: Sequence[Array]) -> Any:
+        """What the other methods get as `shape`. It is worked out once, and not at each visit."""
+        return shape
 
     @abstractmethod
     def step(self, shape: Sequence[Array], before: Array, visit: Array) -> Transition:
@@ -51,7 +69,12 @@ class Process(Module):
         return [[0.0]]
 
     def measure(self, shape: Sequence[Array], visit: Array) -> Measurement:
+        """Of the outcome. With several, it is of the one that a prediction asks about."""
         return Measurement()
+
+    def readings(self, shape: Sequence[Array], visit: Array) -> Readings:
+        """Only for a process with several outcomes, whose values are among a visit's features."""
+        raise NotImplementedError
 
 
 class Linear(Module):
@@ -106,6 +129,27 @@ class State(Module):
         mean = total([dot(measurement.loading, self.mean), linear.columns(measurement.columns)])
         error = times(error, measurement.error_scale)
         return Prediction(mean, total([dot(measurement.loading, shared), error]), shared)
+
+    def with_readings(self, readings: Readings, linear: Linear) -> "State":
+        """The joint distribution of a sound visit's values, and then the state."""
+        each = [self.observe(measurement, linear, 0.0) for measurement in readings.measurements]
+        count = len(each)
+
+        def covariance(i: int, j: int) -> Any:
+            if i < count:
+                loading = readings.measurements[i].loading
+                return total([dot(loading, each[j].covariance), readings.error[i][j]])
+            i -= count
+            return each[j].covariance[i] if j < count else self.covariance[i][j - count]
+
+        mean = [*(value.mean for value in each), *self.mean]
+        return State(mean, symmetric(len(mean), covariance))
+
+    def split_first(self) -> tuple[Prediction, "State"]:
+        """The first entry, as a value that is about to be measured, and the others."""
+        (variance, *shared), *rest = self.covariance
+        others = State(self.mean[1:], [row[1:] for row in rest])
+        return Prediction(self.mean[0], variance, shared), others
 
     def update(self, prediction: Prediction, innovation: Any, precision: Array) -> "State":
         """The state given a measured value. Its `precision` is 1 / variance, or 0 to ignore it."""

@@ -241,7 +241,7 @@ def marginal_likelihood(
     marginal = make_marginal(fitted.data, LEAST_FLOOR, device)
     vector, k = fitted.vector.copy(), fitted.spec.parameters.cluster
     # With an SD of zero, nothing would show where the clusters' levels lie.
-    vector[k] = np.maximum(np.abs(vector[k]), 0.01 * np.std(cohort.values))
+    vector[k] = np.maximum(np.abs(vector[k]), 0.01 * np.std(fitted.data.visits.values))
     frozen = freeze(marginal, marginal.evaluate(vector, PLACING, None))
     rule = make_rule(Effort(int(nodes or fitted.nodes), MAX_ROUNDS, MISFIT))
     return MarginalLikelihood(fitted, frozen, rule)

@@ -38,7 +38,7 @@ def _snap(
 def _is_noiseless(problem: Problem, vector: np.ndarray) -> bool:
     """Whether the noise has run to zero, where only rounding stops the likelihood from growing."""
     bound, layout = problem.bound, problem.marginal.layout
-    if layout.measured or not layout.log_noise:
+    if layout.measured or layout.n_outcomes > 1 or not layout.log_noise:
         return False
     means = bound.covariates.mean(axis=1)
     log_sd = problem.marginal.coefficients(vector)[layout.noise, : len(means)] @ means

@@ -1,8 +1,12 @@
 """Refusing models that the data cannot identify, by name and before any long work."""
 
+from itertools import product
+
 import numpy as np
 
-from jaxgrowth.data.cohort import changes_within
+from jaxgrowth.data.cohort import Cohort, changes_within
+from jaxgrowth.data.options import spelled
+from jaxgrowth.data.outcomes import measurements_in
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.state_space.joined import MOST_JOINED
 from jaxgrowth.errors import DataError, ModelError, listing, require_choice
@@ -57,29 +61,16 @@ def check_design(bound: Bound) -> None:
             f"A model may have {MAX_PARAMETERS:,} parameters and {MAX_NONLINEAR_EFFECTS} nonlinear "
             f"random effects. This has {spec.parameters.size:,} and {layout.n_nonlinear}."
         )
+    if layout.n_outcomes > 1 and not (cohort.is_joint and spec.is_joint):
+        raise ModelError(f"The model is for {listing(spec.outcomes)}. Read the cohort with each.")
     if has_too_many_for_outliers(layout):
         raise ModelError(
             f"A model with outliers may have {MOST_JOINED} random effects on its mean. Use fewer, "
             "or normal errors."
         )
-    if np.ptp(cohort.values) == 0:
-        raise DataError(f"The outcome {cohort.outcome} is {cohort.values[0]:g} at every visit.")
-    if layout.random and cohort.n_children < 2:
-        raise ModelError(
-            "Random effects, the modelled start among them, need more than one child. Use "
-            "`fit_each`, or a model with none (for an SDE, random=[] and first_visit='condition')."
-        )
-    within_child = layout.random or layout.n_shape or layout.has_start
-    if within_child and cohort.counts.max() < 2:
-        raise ModelError(
-            "No child has two visits, so the data cannot identify change within a child. "
-            f"Check that {listing(cohort.id)} identifies a child, not a visit."
-        )
-    if within_child and not changes_within(cohort.values, cohort.offsets).any():
-        raise DataError(
-            f"The outcome {cohort.outcome} never changes within a child. "
-            "Choose a column that is measured at each visit."
-        )
+    for own in cohort.each_outcome().values():
+        _check_outcome(own, layout)
+    _check_shared_measurements(bound)
     if (n_terms := cohort.n_visits) <= spec.parameters.size:
         raise ModelError(f"{n_terms} visits cannot identify {spec.parameters.size} parameters.")
 
@@ -93,6 +84,44 @@ def check_design(bound: Bound) -> None:
     _check_mean(bound)
     if bound.is_clustered:
         _check_clusters(bound)
+
+
+def _check_outcome(cohort: Cohort, layout: Layout) -> None:
+    if cohort.n_visits == 0:
+        raise DataError(f"No visit that the model can use has the outcome {cohort.outcome}.")
+    if np.ptp(cohort.values) == 0:
+        raise DataError(f"The outcome {cohort.outcome} is {cohort.values[0]:g} at every visit.")
+    if layout.random and cohort.n_children < 2:
+        raise ModelError(
+            "Random effects, the modelled start among them, need more than one child. Use "
+            "`fit_each`, or a model with none (for an SDE, random=[] and first_visit='condition')."
+        )
+    within_child = layout.random or layout.n_shape or layout.has_start
+    if within_child and cohort.counts.max() < 2:
+        raise ModelError(
+            f"No child has two visits{f' with {cohort.outcome}' * bool(cohort.outcomes)}, so the "
+            "data cannot identify change within a child. "
+            f"Check that {listing(cohort.id)} identifies a child, not a visit."
+        )
+    if within_child and not changes_within(cohort.values, cohort.offsets).any():
+        raise DataError(
+            f"The outcome {cohort.outcome} never changes within a child. "
+            "Choose a column that is measured at each visit."
+        )
+
+
+def _check_shared_measurements(bound: Bound) -> None:
+    """One error of measurement would be on both sides of the model, and pass for an effect."""
+    cohort = bound.cohort
+    for column, outcome in product(bound.spec.model.visit_columns(), bound.spec.outcomes):
+        shared = measurements_in(cohort, column) & measurements_in(cohort, outcome)
+        if shared and column != outcome and len(cohort.per_child(column)[1]):
+            raise ModelError(
+                f"{column} and {outcome} both come from the measured {min(shared)}, so its errors "
+                f"would pass for an effect of one on the other. Leave {column} out of the model, "
+                f"or model both: read the cohort with {spelled('outcome', [outcome, column])}, and "
+                "fit JointSDE."
+            )
 
 
 def spare_clusters(bound: Bound) -> int:
@@ -139,7 +168,7 @@ def _check_mean(bound: Bound) -> None:
         child = np.searchsorted(cohort.offsets, np.arange(len(basis.T)) + rows.start, "right") - 1
         design = basis[which] * bound.covariates[columns][:, child] * informative[rows]
         design = design[:, start - rows.start :]
-        gram += design @ design.T
+        gram += design @ design.T * spec.structure.same_outcome(which)
         if not (involved := dependent(gram, 1e-14)).any():
             return
     ages = len(np.unique(cohort.ages))

@@ -19,8 +19,9 @@ def resolve(model: Model, params: Mapping[str, float]) -> Model:
     """Settle `measurement_error="auto"` by which of its parameters `params` has."""
     if model.measurement_error != "auto":
         return model
-    is_robust = "outlier_share" in params or "outlier_sd" in params
-    return replace(model, measurement_error="robust" if is_robust else "measurement_sd" in params)
+    kinds = {str(label).partition("(")[0] for label in dict(params)}
+    is_robust = "outlier_share" in kinds or "outlier_sd" in kinds
+    return replace(model, measurement_error="robust" if is_robust else "measurement_sd" in kinds)
 
 
 def loglik(

@@ -38,12 +38,13 @@ def declared_precision(problem: Problem) -> np.ndarray:
     parameters, covariates = problem.parameters, problem.bound.covariates
     structure, precision = parameters.structure, np.zeros((parameters.size,) * 2)
     names = np.array(structure.names)[parameters.owner]
-    for parameter in (p for p in structure.parameters if p.anchor):
+    units = np.ones(len(structure.names)) if (own := problem.guess.anchor_units) is None else own
+    for parameter, unit in (pair for pair in zip(structure.parameters, units) if pair[0].anchor):
         is_near = (names == parameter.near) & bool(parameter.near)
         terms = np.flatnonzero(
             sign := ((names == parameter.name) - 1 * is_near) * parameters.is_term
         )
-        design = covariates[parameters.slot_map.column[terms]] * sign[terms, None]
+        design = covariates[parameters.slot_map.column[terms]] * sign[terms, None] / unit
         precision[np.ix_(terms, terms)] += design @ design.T / design.shape[1] / parameter.anchor**2
     return precision
 

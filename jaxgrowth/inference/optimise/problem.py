@@ -86,7 +86,7 @@ class Problem:
         spec, few, centre = bound.spec, subsample(bound, GUESS_CHILDREN), None
         guess = spec.guess(few.cohort, few.visits.features)
         if floor is None:
-            floor = START_FLOOR * float(np.std(few.cohort.values)) * spec.layout.has_start
+            floor = START_FLOOR * float(np.std(few.visits.values)) * spec.layout.has_start
             centre = guess.mean[spec.layout.linear]
         marginal = make_marginal(bound, floor, device, centre, shared)
         return cls(bound, marginal, guess, make_chart(spec.parameters, guess, bound.covariates))

@@ -47,6 +47,11 @@ def _slice(shape: Sequence[Array], t0: Array, t1: Array) -> Slice:
     return Slice(decay, sd**2 * (1 - decay**2), [], response)
 
 
+def log_age(years: Array) -> Array:
+    """What the logarithm of the error's SD is linear in. It is zero at six months."""
+    return settle(jnp.log((years + SHIFT) / (HALF_YEAR + SHIFT)))
+
+
 class Growth(Process):
     """The state is the deviation. The features after time are the mean's, and then the inputs."""
 
@@ -65,8 +70,7 @@ class Growth(Process):
     def measure(self, shape: Sequence[Array], visit: Array) -> Measurement:
         scale: Any = 1.0
         for power in shape[4:]:
-            age = settle(jnp.log((visit[0] * self.years + SHIFT) / (HALF_YEAR + SHIFT)))
-            scale = settle(jnp.exp(2 * power * age))
+            scale = settle(jnp.exp(2 * power * log_age(visit[0] * self.years)))
         return Measurement((1.0,), [1.0, *visit[1 : 1 + self.n_curves]], scale)
 
 
@@ -188,11 +192,11 @@ class GrowthSDE(SDE):
         return "stationary"
 
     def _process(self, encodings: Encodings) -> Process:
-        return Growth(len(_curves(encodings)), self._years)
+        return Growth(len(curve_names(encodings)), self._years)
 
     def _parameters(self, encodings: Encodings) -> list[Parameter]:
         level, *others = super()._parameters(encodings)
-        curves = [Parameter(f"mean:{name}", "linear") for name in _curves(encodings)]
+        curves = [Parameter(f"mean:{name}", "linear") for name in curve_names(encodings)]
         others.insert(3, _START)
         if self.error_parameters:
             others.insert(len(others) + 1 - len(self.error_parameters), _POWER)
@@ -256,7 +260,7 @@ class GrowthSDE(SDE):
             raise ModelError(f"The formula {formula!r} may not remove the implied intercept.")
         encodings = {**encodings, MEAN: mean}
         covariates = np.vstack([covariates, *map(by_child.__getitem__, trait_terms(mean))])
-        curves = [by_visit[name] for name in _curves(encodings)]
+        curves = [by_visit[name] for name in curve_names(encodings)]
         return Encoded(encodings, covariates, [t, *curves, *inputs])
 
     def encode_held(self, cohort: Cohort, known: Encodings, ages: np.ndarray) -> Encoded:
@@ -277,16 +281,22 @@ class GrowthSDE(SDE):
         return spread * np.where(is_input, 2 * np.exp(guess.mean[0]), 1)
 
     def guess(self, structure: Structure, cohort: Cohort, features: Sequence[np.ndarray]) -> Guess:
+        typical = self._typical(cohort, features, structure.names[structure.layout.linear.start :])
+        return Guess(*np.transpose([typical.get(name, Typical(0, 1)) for name in structure.names]))
+
+    def _typical(
+        self, cohort: Cohort, features: Sequence[np.ndarray], linear: Sequence[str]
+    ) -> dict[str, Typical]:
         """From the spread about a pooled curve, and the usual change from visit to visit."""
-        basis = self.mean_basis(structure, features)
-        count = sum(not name.startswith("input:") for name in structure.names[-len(basis) :])
+        basis = np.array([np.ones(cohort.n_visits), *features[1:]])
+        count = sum(not name.startswith("input:") for name in linear)
         moments = rough_moments(cohort, basis[:count])
         clock = (AGE_OFFSET + HALF_YEAR) * np.log(AGE_OFFSET + features[0] * self._years)
         gaps, jumps = (np.delete(np.diff(x), cohort.last[:-1]) for x in (clock, moments.residual))
         sd = float(np.hypot(moments.between_sd, moments.within_sd))
         # Half the variance of a change, robustly. Rounded values may often not change at all.
         change = max(np.quantile(np.abs(jumps), 0.68) ** 2 / 2, 1e-4 * sd**2)
-        error = np.sqrt(0.4 * change) * structure.layout.measured
+        error = np.sqrt(0.4 * change) * bool(self.error_parameters)
         deviation = sd * (0.85 if "level" in (self.random or ()) else 1)
         rate = -np.log1p(-min((change - error**2) / deviation**2, 0.8)) / np.median(gaps)
         typical = typical_errors(cohort, moments) | {
@@ -300,8 +310,7 @@ class GrowthSDE(SDE):
         sizes = np.sqrt(np.mean(basis**2, axis=1))
         scales = sd / 2 / np.where(sizes > 0, sizes, 1)
         means = np.pad(moments.coefficients, (0, len(basis) - count))
-        typical |= dict(zip(structure.names[-len(basis) :], map(Typical, means, scales)))
-        return Guess(*np.transpose([typical.get(name, Typical(0, 1)) for name in structure.names]))
+        return typical | dict(zip(linear, map(Typical, means, scales)))
 
     def for_one_child(self) -> Self:
         raise ModelError(
@@ -330,7 +339,7 @@ class GrowthSDE(SDE):
         )
 
 
-def _curves(encodings: Encodings) -> list[str]:
+def curve_names(encodings: Encodings) -> list[str]:
     """The mean's columns that change from visit to visit."""
     if (mean := encodings.get(MEAN)) is None:
         return []

@@ -185,13 +185,14 @@ def _covariance(problem: Problem) -> np.ndarray:
     terms = np.flatnonzero(np.isin(owner, layout.linear))
     if len(terms) == 0:
         return covariance
-    model, structure, spread = bound.spec.model, bound.spec.structure, np.std(bound.cohort.values)
+    model, structure, spread = bound.spec.model, bound.spec.structure, np.std(bound.visits.values)
     basis = model.mean_basis(structure, bound.visits.features)
     basis = basis / model.basis_units(basis, guess, structure, float(spread))[:, None]
     square, curve = np.zeros((len(terms), len(terms))), owner[terms] - layout.linear.start
     for k in set(curve):
         by_child = np.add.reduceat(basis * basis[k], bound.cohort.first, axis=1)
         square[curve == k] = design[terms[curve == k]] @ (design[terms] * by_child[curve]).T
+    square *= structure.same_outcome(curve)
     block = LINEAR_WIDTH**2 * inverse(square / bound.cohort.n_visits, 1e-13)
     # A drift that holds the data's level grows with the rate, which is only guessed.
     following = 2 * guess.rate_power[owner[terms]] * problem.origin[terms]
