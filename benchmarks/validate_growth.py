@@ -66,7 +66,11 @@ def varied(seed: int) -> tuple[pd.DataFrame, dict]:
     if p["kilograms"]:
         z = (3.3 + 2 * t + 4.5 * (1 - np.exp(-3 * t))) * np.exp(0.12 * z.clip(-8, 8))
     kept = (rng.random(t.shape) >= p["missed"]) | (np.arange(visits) < 2)
-    columns = {"id": np.nonzero(kept)[0], "agedays": np.rint(t[kept] * 365.25), "y": z[kept].round(2)}
+    columns = {
+        "id": np.nonzero(kept)[0],
+        "agedays": np.rint(t[kept] * 365.25),
+        "y": z[kept].round(2),
+    }
     return pd.DataFrame(columns), p | {"children": n, "visits": visits}
 
 

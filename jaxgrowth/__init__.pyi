@@ -5,6 +5,7 @@ from .analyses.epidemiology.episodes import Episodes as Episodes
 from .analyses.epidemiology.episodes import episodes as episodes
 from .analyses.epidemiology.prevalence import prevalence as prevalence
 from .analyses.epidemiology.recovery import recovery as recovery
+from .analyses.joint.response import response as response
 from .analyses.prediction.correlation import conditional_z as conditional_z
 from .analyses.prediction.correlation import implied_correlation as implied_correlation
 from .analyses.prediction.correlation import regression_to_mean as regression_to_mean

@@ -41,6 +41,7 @@ class Known:
     data: object
     values: list
     device: str = "auto"
+    is_joint: bool = False
 
     @classmethod
     def of(cls, model, cohort, *values):
@@ -63,7 +64,8 @@ class Known:
         return [Population(self.spec, vector, LEAST_FLOOR) for vector in vectors]
 
     def basis(self, count):
-        return Basis(Draws(self.populations(count)), self.data.cohort, self.support, self.device)
+        draws = Draws(self.populations(count))
+        return Basis(draws, self.data.cohort, self.support, self.device, draws.population.spec)
 
 
 def entry_params(fit):

@@ -117,7 +117,9 @@ def true_covariance(truth: Truth, t: np.ndarray) -> np.ndarray:
     clock, blocks = truth.clock(t), {}
     for i, j in product(range(len(t)), repeat=2):
         decay, noise = truth.move(min(clock[i], clock[j]))
-        later = expm(truth.drift * abs(clock[i] - clock[j])) @ (decay @ truth.start @ decay.T + noise)
+        later = expm(truth.drift * abs(clock[i] - clock[j])) @ (
+            decay @ truth.start @ decay.T + noise
+        )
         blocks[i, j] = truth.level + (later if clock[i] >= clock[j] else later.T)
     return np.block([[blocks[i, j] for j in range(len(t))] for i in range(len(t))])
 
@@ -132,7 +134,9 @@ def cases(truth: Truth, t: np.ndarray, y: np.ndarray) -> list[tuple[tuple, float
             own = slice(k * size, (k + 1) * size)
             whole[own, own] += truth.error_at(age) + odd[k] * truth.outlier
         prior = np.log(np.where(odd, truth.share, 1 - truth.share)).sum()
-        found.append((odd, prior + multivariate_normal.logpdf(miss, cov=whole[seen][:, seen]), whole))
+        found.append(
+            (odd, prior + multivariate_normal.logpdf(miss, cov=whole[seen][:, seen]), whole)
+        )
     return found
 
 

@@ -65,4 +65,4 @@ def with_its_cohort(saved_fit: Path, source: Source) -> "Estimate":
     import jaxgrowth as jg
 
     spec = jg.load(saved_fit).spec
-    return jg.load(saved_fit, source.cohort(outcome=spec.outcome, cluster=spec.cluster))
+    return jg.load(saved_fit, source.cohort(outcome=spec.outcomes, cluster=spec.cluster))

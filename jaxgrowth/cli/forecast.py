@@ -71,7 +71,7 @@ def forecast(
 
     inputs = [saved_fit, *source.paths]
     target, fit, asked = TableOutput(output, inputs), jg.load(saved_fit), numbers(ages)
-    history = _chosen(source.cohort(outcome=fit.spec.outcome), child)
+    history = _chosen(source.cohort(outcome=fit.spec.outcomes), child)
     if plot:
         _check_charts(check_output(plot, inputs), history.n_children)
     options: dict[str, Any] = {"level": level, "future": settings("--future", future)}

@@ -31,7 +31,10 @@ def _option(kind: Any, text: str, *flags: str) -> Any:
 
 
 _OPTIONS = {
-    "model": _option(str, "growth (the default) | sde (the paper's polynomial drift) | ou | lmm."),
+    "model": _option(
+        str,
+        "growth (the default) | sde (the paper's polynomial drift) | ou | lmm | joint, which is the default for several outcomes.",
+    ),
     "mean": _option(str, "GrowthSDE's formula in t and the columns. The default is a spline."),
     "degree": _option(int, "Of a polynomial in age. The default is 3, or what the ages allow."),
     "covariates": _option(
@@ -45,6 +48,10 @@ _OPTIONS = {
     "measurement_error": _option(str, "auto | robust (with outliers) | true (normal) | false."),
     "first_visit": _option(str, "auto | model | given | condition; for an LMM also drop."),
     "inputs": _option(str, "A formula of time-varying terms added to the drift."),
+    "without": _option(
+        list[str], "A joint model's cross-effect to leave out: 'zlen<-zwfl', or all."
+    ),
+    "pace": _option(str, "A joint model's pace of growth: falling | constant."),
     "noise": _option(str, "log_sigma | sigma2."),
     "diffusion_degree": _option(int, "Of a polynomial in age for the noise."),
     "fixed": _option(str, "An LMM's formula in t and the columns. It implies --model lmm."),
@@ -64,7 +71,8 @@ class ModelChoice:
         from jaxgrowth.models.lmm import polynomial_formula
 
         options = dict(self.options)
-        kind = options.pop("model", self._implied_kind()).lower()
+        is_joint = cohort.is_joint if cohort else options.keys() & {"without", "pace"}
+        kind = options.pop("model", "joint" if is_joint else self._implied_kind()).lower()
         require_choice("model", kind, KINDS)
         if kind == "lmm":
             if "fixed" not in options:

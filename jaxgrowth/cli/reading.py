@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 _TYPES: dict[str, Any] = {
-    **dict.fromkeys(["id", "missing", *MEASUREMENTS], list[str] | None),
+    **dict.fromkeys(["id", "outcome", "missing", *MEASUREMENTS], list[str] | None),
     "outcome_divisor": float | None,
     "birth_day": int | None,
     "children": Path | None,

@@ -40,7 +40,7 @@ def smooth(
     import jaxgrowth as jg
 
     target, fit = TableOutput(output, [saved_fit, *source.paths]), jg.load(saved_fit)
-    history = source.cohort(outcome=fit.spec.outcome)
+    history = source.cohort(outcome=fit.spec.outcomes)
     given = fit, history, numbers(ages)
     options: dict[str, Any] = {"extrapolate": extrapolate, "device": device}
     with progress.spinner():
@@ -51,7 +51,17 @@ def smooth(
             table = jg.draw_trajectories(*given, **options)
     tell_notes(table, "mean" if imputations is None else "value")
     table = (jg.in_units(table, history) if units else table).astype({"note": str})
-    target.emit(with_id_columns(table if long else _wide(table, history.outcome), history.id), json)
+    if not long:
+        each = table.groupby("outcome", sort=False) if fit.is_joint else [(history.outcome, table)]
+        parts = [
+            _wide(rows.dropna(axis=1, how="all") if fit.is_joint else rows, name)
+            for name, rows in each
+        ]
+        table = parts[0].drop(columns="note")
+        for part in parts:
+            table = table.assign(**part.drop(columns="note"))
+        table["note"] = parts[0]["note"]
+    target.emit(with_id_columns(table, history.id), json)
 
 
 def _wide(table: "pd.DataFrame", outcome: str) -> "pd.DataFrame":

@@ -120,8 +120,9 @@ class Cohort:
         """Raise if it is of several."""
         if self.is_joint:
             raise DataError(
-                f"This needs one outcome, and the cohort has {self.outcome}. Choose one, as in "
-                f"cohort.only({self.outcomes[0]!r}) (a single --outcome), or fit a JointSDE."
+                f"This is for one outcome, and the cohort has {self.outcome}. Choose one, with "
+                f".only({self.outcomes[0]!r}) of the cohort or of a joint fit, or with a single "
+                "--outcome. The model for several is JointSDE."
             )
 
     @property

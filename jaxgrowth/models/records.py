@@ -20,7 +20,9 @@ from jaxgrowth.models.sde.polynomial import PolynomialSDE
 from jaxgrowth.models.sde.slices import Slice
 from jaxgrowth.models.starting_values import Typical
 
-BUILT_IN: dict[str, Any] = {cls.__name__: cls for cls in (GrowthSDE, JointSDE, OU, PolynomialSDE, LMM)}
+BUILT_IN: dict[str, Any] = {
+    cls.__name__: cls for cls in (GrowthSDE, JointSDE, OU, PolynomialSDE, LMM)
+}
 
 
 class StoredSDE(SDE):

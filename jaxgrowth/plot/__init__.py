@@ -13,6 +13,7 @@ from jaxgrowth.plot.diagnostics import (
 )
 from jaxgrowth.plot.posterior import posterior_intervals, traces
 from jaxgrowth.plot.prediction import forecast, population_mean, prevalence, streams
+from jaxgrowth.plot.response import response
 from jaxgrowth.plot.studies import performance, power_curves, predictive_bands
 from jaxgrowth.plot.velocity import (
     mean_trajectory,
@@ -36,6 +37,7 @@ __all__ = [
     "residual_qq",
     "residuals",
     "residuals_by_age",
+    "response",
     "streams",
     "traces",
     "trajectories",

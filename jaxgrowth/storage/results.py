@@ -9,7 +9,7 @@ from jaxgrowth.storage.populations import population_from, population_record
 from jaxgrowth.storage.records import fields_of, rebuild
 
 T = TypeVar("T")
-_NOT_SAVED = ("spec", "bound", "device", "stored")
+_NOT_SAVED = ("spec", "bound", "device", "stored", "whole")
 """Fields of any result that are data, a setting, or saved in another form."""
 
 
@@ -59,7 +59,7 @@ def _content(result: Any, entry: Population | None, *apart: str) -> dict:
     shared = {"fingerprint": result.fingerprint, "from_entry": entry and population_record(entry)}
     if entry:
         shared["results"] = result.results().record()
-    if result.n_clusters and entry:
+    if result.has_icc and entry:
         shared["within_clusters"] = result.within_clusters
     return fields_of(result, *_NOT_SAVED, *apart) | shared
 

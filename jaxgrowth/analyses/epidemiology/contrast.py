@@ -10,12 +10,14 @@ from jaxgrowth.errors import DataError, require_number
 from jaxgrowth.inference.estimands import tables
 from jaxgrowth.inference.estimands.groups import By
 from jaxgrowth.inference.estimands.numbers import Numbers, checked_numbers
+from jaxgrowth.inference.estimands.outcomes import for_each_outcome
 from jaxgrowth.inference.estimands.profiles import Setting
 from jaxgrowth.inference.results.base import Estimate
 
 COLUMNS = ("level", "age", "estimate", "se", "lower", "upper", "p", "extrapolated")
 
 
+@for_each_outcome
 def contrast(
     fit: Estimate,
     column: str,

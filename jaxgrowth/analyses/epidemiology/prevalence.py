@@ -8,6 +8,7 @@ from jaxgrowth.errors import JaxgrowthError, require_number
 from jaxgrowth.inference.estimands import observed, tables
 from jaxgrowth.inference.estimands.groups import By, group_children
 from jaxgrowth.inference.estimands.numbers import Numbers, checked_numbers
+from jaxgrowth.inference.estimands.outcomes import for_each_outcome
 from jaxgrowth.inference.estimands.profiles import Setting
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.support import Support
@@ -15,6 +16,7 @@ from jaxgrowth.inference.results.support import Support
 COLUMNS = ("age", "estimate", "se", "lower", "upper", "children")
 
 
+@for_each_outcome
 def prevalence(
     source: Cohort | Estimate,
     ages: Numbers | None = None,

@@ -9,6 +9,7 @@ from jaxgrowth.errors import JaxgrowthError, require_number
 from jaxgrowth.inference.estimands import tables
 from jaxgrowth.inference.estimands.groups import By
 from jaxgrowth.inference.estimands.numbers import Numbers, checked_numbers
+from jaxgrowth.inference.estimands.outcomes import for_each_outcome
 from jaxgrowth.inference.estimands.profiles import Setting
 from jaxgrowth.inference.results.base import Estimate
 
@@ -16,6 +17,7 @@ COLUMNS = ("start", "start_z", "end", "expected", "se", "lower", "upper", "sd", 
 CHANCES = ("p_above", "p_above_lower", "p_above_upper")
 
 
+@for_each_outcome
 def recovery(
     fit: Estimate,
     start: Numbers,

@@ -13,6 +13,7 @@ from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.engine.prediction.moments import pair_moments
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, require_number, unknown
 from jaxgrowth.inference.estimands.numbers import checked_numbers
+from jaxgrowth.inference.estimands.outcomes import for_each_outcome
 from jaxgrowth.inference.estimands.visits import held_ages, regular_visits, trait_columns
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.models.specification import Specification
@@ -93,6 +94,7 @@ def implied_correlation(
     return table
 
 
+@for_each_outcome
 def regression_to_mean(
     fit: Estimate,
     start: ArrayLike,

@@ -1,11 +1,13 @@
 """Where a child is heading, given its visits so far."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.analyses.joint.together import together
 from jaxgrowth.analyses.prediction.arguments import populations_of
 from jaxgrowth.analyses.prediction.future import Future, future_course
 from jaxgrowth.analyses.prediction.history import BEYOND, UNSETTLED, notes_by_row, usable_history
@@ -83,6 +85,9 @@ def forecast(
         children were seen. `note` says why a row has no forecast, or why some of the history was
         not used.
 
+        A joint fit has a row for each `outcome`. Those of length and weight (or else the first two)
+        add their `correlation`, and `p_below_both`, the chance that both are low at that age.
+
     Examples
     --------
     >>> fit = jg.datasets.two_site_fit()
@@ -104,7 +109,7 @@ def forecast(
         ages = support.round_ages()
         ages = ages[(ages > latest.min()) | (ages == ages[-1])]
     grid = checked_numbers(ages, "ages")
-    require_rows(history.n_children * len(grid), "The forecast")
+    require_rows(history.n_children * len(grid) * len(fit.spec.outcomes), "The forecast")
     cohort = bound.cohort
     # Ages are judged against the last visit that was made, even if the model could not use it.
     position = history.ids.get_indexer(cohort.ids) if len(left_out) else np.arange(len(cohort.last))
@@ -115,23 +120,34 @@ def forecast(
             f"the earliest last visit is at {latest.min():g}."
         )
     owner, column = np.nonzero(coming[position] & ~far)
-    rows, names = position[owner] * len(grid) + column, _SHOWN[: 5 + request.any_below]
-    found = dict.fromkeys(names, np.zeros(0))
+    rows = position[owner] * len(grid) + column
     if len(owner):
         course = future_course(future, bound, ages, (owner, grid[column]), spacing)
         cases = plan(bound, cohort.last[owner], grid[column], course, spacing)
         cases = in_clusters(fit, cases, bound, np.unique(owner), device)
-        found = predict_from(fit, cases, request, device, draws, plug_in)
 
-    ids = history.ids.to_flat_index().repeat(len(grid))
-    table: dict[str, Any] = {"id": ids, "age": np.tile(grid, history.n_children)}
-    for name in names:
-        table[name] = np.full(coming.size, np.nan)
-        table[name][rows] = found[name]
-    table["extrapolated"] = np.tile(support.lacks(grid), len(coming))
-    table["note"] = notes_by_row(history, left_out, position, {PAST: ~coming, BEYOND: far})
-    table["note"][rows[np.isnan(found["mean"])]] = UNSETTLED
-    return pd.DataFrame(table, copy=False)
+    @cache
+    def table_of(outcomes: tuple[str, ...], request: Request) -> pd.DataFrame:
+        ids = history.ids.to_flat_index().repeat(len(grid))
+        table: dict[str, Any] = {"id": ids, "age": np.tile(grid, history.n_children)}
+        table |= {name: np.full(coming.size, np.nan) for name in _SHOWN[: 5 + request.any_below]}
+        if len(owner):
+            own = cases._replace(future=bound.spec.asking(cases.future, outcomes))
+            for name, found in predict_from(fit, own, request, device, draws, plug_in).items():
+                table[name][rows] = found
+        table["extrapolated"] = np.tile(support.lacks(grid), len(coming))
+        table["note"] = notes_by_row(history, left_out, position, {PAST: ~coming, BEYOND: far})
+        table["note"][rows[np.isnan(table["mean"][rows])]] = UNSETTLED
+        return pd.DataFrame(table, copy=False)
+
+    def width(outcomes: tuple[str, ...]) -> np.ndarray:
+        """Unlike an SD, that of a central interval is hardly moved by outliers."""
+        table = table_of(outcomes, request._replace(level=min(level, 0.9), any_below=False))
+        return (table["upper"] - table["lower"]).to_numpy()
+
+    if not fit.is_joint:
+        return table_of((fit.spec.outcome,), request)
+    return together({name: table_of((name,), request) for name in fit.spec.outcomes}, width)
 
 
 def make_request(threshold: float, level: float) -> Request:

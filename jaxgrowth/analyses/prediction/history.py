@@ -43,8 +43,14 @@ def usable_history(
             f"Every visit is well after the ages fitted, {support}. Check the history's age unit."
         )
     bound, unused = bind_history(fit.populations(1)[0].spec, support, history)
-    bound, foreign = without_other_units(bound, fit, device)
-    return bound, pd.concat([unused, foreign])
+    cohort, foreign = bound.cohort, np.zeros(bound.cohort.n_children, bool)
+    for name, own in cohort.each_outcome().items():
+        if own.n_visits and not (fit.is_joint and name not in bound.spec.outcomes):
+            part = bound.only(name) if fit.is_joint else bound
+            if (odd := _in_other_units(part, fit, device)).any():
+                foreign |= cohort.ids.isin(part.cohort.ids[odd])
+    reasons = pd.Series(_FOREIGN, cohort.visits.index[foreign.repeat(cohort.counts)], dtype=object)
+    return bound.take(~foreign) if foreign.any() else bound, pd.concat([unused, reasons])
 
 
 def notes_by_row(
@@ -70,7 +76,16 @@ def notes_by_row(
 def bind_history(spec: Specification, support: Support, history: Cohort) -> tuple[Bound, pd.Series]:
     """The visits that the model can use, and by input row why it cannot use the others."""
     fitted, given = (who_score(name) or key(name) for name in (spec.outcome, history.outcome))
-    if fitted != given:
+    if len(spec.outcomes) > 1:
+        if not set(history.outcomes or [history.outcome]) & set(spec.outcomes) or (
+            not spec.is_joint and history.outcome != spec.outcome
+        ):
+            raise DataError(
+                f"The results are for {spec.outcome}, but the history has {history.outcome}. Read "
+                "it with the same outcomes, under the same names."
+            )
+    elif fitted != given:
+        history.require_one_outcome()
         raise DataError(
             f"The model is for {spec.outcome}, but the history has {history.outcome}. If they are "
             f"the same measure in the same unit, name the history's column {spec.outcome!r}."
@@ -89,11 +104,8 @@ def bind_history(spec: Specification, support: Support, history: Cohort) -> tupl
     return bound, pd.concat(reasons)
 
 
-def without_other_units(bound: Bound, fit: Estimate, device: str) -> tuple[Bound, pd.Series]:
-    """Leave out, with the reason by row, children whose first and last values are both foreign.
-
-    If that is half of them, the history is refused.
-    """
+def _in_other_units(bound: Bound, fit: Estimate, device: str) -> np.ndarray:
+    """The children whose first and last values are both foreign. If half are, it is refused."""
     cohort, support = bound.cohort, fit.support.to(bound.cohort.age_unit)
     ends = np.array([cohort.first, cohort.last])
     population, width = fit.populations(1)[0], len(bound.covariates)
@@ -121,8 +133,7 @@ def without_other_units(bound: Bound, fit: Estimate, device: str) -> tuple[Bound
             f"the fit's. Child {cohort.ids[k]} has {values[at]:g} at {cohort.ages[ends][at]:g} "
             f"{cohort.age_unit}, where the fitted children had {mean[at]:.3g} (SD {sd[at]:.2g})."
         )
-    reasons = pd.Series(_FOREIGN, cohort.visits.index[foreign.repeat(cohort.counts)], dtype=object)
-    return bound.take(~foreign) if foreign.any() else bound, reasons
+    return foreign
 
 
 def _expected(

@@ -7,12 +7,14 @@ from jaxgrowth.inference.estimands import tables
 from jaxgrowth.inference.estimands.groups import By
 from jaxgrowth.inference.estimands.numbers import Numbers, checked_numbers
 from jaxgrowth.inference.estimands.observed import observed_means
+from jaxgrowth.inference.estimands.outcomes import for_each_outcome
 from jaxgrowth.inference.estimands.profiles import Setting
 from jaxgrowth.inference.results.base import Estimate
 
 COLUMNS = ("age", "mean", "se", "lower", "upper", "observed", "observed_se", "n", "extrapolated")
 
 
+@for_each_outcome
 def population_mean(
     fit: Estimate,
     *,

@@ -1,11 +1,14 @@
 """A child's true value at any age, given all of its visits."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.analyses.joint.together import together
 from jaxgrowth.analyses.prediction.arguments import populations_of
 from jaxgrowth.analyses.prediction.history import (
     BEYOND,
@@ -22,7 +25,7 @@ from jaxgrowth.engine.integration.rules import MAX_NODES
 from jaxgrowth.engine.prediction.mixture import excerpt
 from jaxgrowth.engine.prediction.paths import Paths
 from jaxgrowth.engine.runtime import devices_for
-from jaxgrowth.errors import DataError, require_count
+from jaxgrowth.errors import DataError, ModelError, require_count
 from jaxgrowth.inference.estimands.numbers import Numbers, checked_numbers
 from jaxgrowth.inference.intervals.limits import normal_quantile
 from jaxgrowth.inference.results.base import Estimate
@@ -95,9 +98,17 @@ def smooth(
     if not plug_in:
         populations = fit.variation(draws).sample(draws, np.random.default_rng(0))
     grid = Grid(fit, history, ages, extrapolate, device)
-    mean, variance, _ = grid.moments(populations, nodes)
-    mean, sd = grid.filled(mean), np.sqrt(grid.filled(variance))
-    return grid.table(mean=mean, sd=sd, lower=mean - reach * sd, upper=mean + reach * sd)
+
+    @cache
+    def table_of(outcomes: tuple[str, ...]) -> pd.DataFrame:
+        mean, variance, _ = grid.asking(outcomes).moments(populations, nodes)
+        mean, sd = grid.filled(mean), np.sqrt(grid.filled(variance))
+        return grid.table(mean=mean, sd=sd, lower=mean - reach * sd, upper=mean + reach * sd)
+
+    if not fit.is_joint:
+        return table_of((fit.spec.outcome,))
+    tables = {name: table_of((name,)) for name in fit.spec.outcomes}
+    return together(tables, lambda outcomes: table_of(outcomes)["sd"].to_numpy())
 
 
 def draw_trajectories(
@@ -151,6 +162,8 @@ def draw_trajectories(
     require_count("count", count)
     require_count("seed", seed, 0)
     own, rng = populations_of(fit, count), np.random.default_rng(seed)
+    if len(fit.spec.outcomes) > 1:
+        raise ModelError("Trajectories are drawn from a fit of one outcome. Use `smooth` for this.")
     populations = (own * count)[:count] if plug_in else fit.variation(count).sample(count, rng)
     grid = Grid(fit, history, ages, extrapolate, device)
     require_rows(count * grid.history.n_children * len(grid.ages), "The draws")
@@ -192,6 +205,12 @@ class Grid:
         self.position = np.arange(history.n_children)
         if len(self.left_out):
             self.position = history.ids.get_indexer(self.bound.cohort.ids)
+
+    def asking(self, outcomes: Sequence[str]) -> "Grid":
+        """Of the sum of these outcomes, where the model has several."""
+        twin = copy(self)
+        twin.visits = self.bound.spec.asking(self.visits, outcomes)
+        return twin
 
     def slots(self, population: Population, rng: np.random.Generator | None = None) -> list[Slots]:
         """With clusters, at a draw of their levels, or else an SD to either side of the mean.

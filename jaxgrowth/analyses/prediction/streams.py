@@ -97,6 +97,11 @@ def streams(
     """
     if not (isinstance(fit, Fit) and fit.model.has_slice_density):
         raise ModelError("Streams follow each child's slice density, so they need an SDE's Fit.")
+    if len(fit.spec.outcomes) > 1:
+        raise ModelError(
+            "Streams have no joint meaning, since where one outcome goes depends on the others. "
+            "See `response`, or fit a model to one outcome."
+        )
     fit.require_converged()
     groups = group_children(fit.data.cohort, by, COLUMNS)
     grid = _grid(fit, start_ages, start_z, step, end)

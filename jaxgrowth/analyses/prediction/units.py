@@ -1,10 +1,12 @@
 """Z-scores as centimetres and kilograms."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.analyses.joint.together import interval_of
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort, require_cohort
 from jaxgrowth.data.standards import children, scores
 from jaxgrowth.data.standards.words import known_score
@@ -57,6 +59,9 @@ def in_units(
     require_cohort(history)
     if not (isinstance(table, pd.DataFrame) and {"id", "age"} < set(table.columns)):
         raise DataError("in_units takes a table from forecast, smooth or draw_trajectories.")
+    if "outcome" in table and length is None:
+        return _jointly(table, history, sex, male)
+    history.require_one_outcome()
     if (score := known_score(history.outcome)) is None:
         raise DataError(
             f"{history.outcome} is not known as a WHO z-score, so it has no centimetres or "
@@ -81,6 +86,42 @@ def in_units(
         added[label] = np.where(found > 0, found, np.nan)
     last = {name: table[name].array for name in ("extrapolated", "note") if name in table}
     return table.drop(columns=list(last)).assign(**added, **last)
+
+
+def _jointly(table: pd.DataFrame, history: Cohort, sex: str | None, male: Any) -> pd.DataFrame:
+    """Each outcome's rows in its own unit. A weight-for-length takes the length beside it."""
+
+    def convert(name: str, rows: pd.DataFrame, length: Any = None) -> pd.DataFrame:
+        own = replace(history, outcome=name)
+        return in_units(rows.drop(columns="outcome"), own, sex=sex, male=male, length=length)
+
+    each = dict(list(table.reset_index(drop=True).groupby("outcome", sort=False)))
+    lengths = next((name for name in each if known_score(name) == "zlen"), None)
+    for name, rows in (parts := dict(each)).items():
+        if known_score(name) != "zwfl":
+            parts[name] = convert(name, rows)
+            continue
+        beside = rows[["id", "age"]].merge(each[lengths], how="left") if lengths else None
+        if beside is None or beside["outcome"].isna().any():
+            raise DataError(
+                f"The rows of {name} have no kilograms without those of length-for-age."
+            )
+
+        def weight(z: Any, z_length: Any, name: str = name, beside: Any = beside) -> np.ndarray:
+            keys = beside[["id", "age", "outcome"]]
+            at = convert(str(lengths), keys.assign(mean=z_length))["cm"].to_numpy()
+            return convert(name, keys.assign(mean=z), at)["kg"].to_numpy()
+
+        parts[name] = convert(name, rows, convert(str(lengths), beside)["cm"].to_numpy())
+        if "lower" in rows:
+            parts[name][["lower_kg", "upper_kg"]] = interval_of(weight, rows, beside).T
+    joined = pd.concat(parts.values()).sort_index()
+    last = [name for name in ("extrapolated", "note") if name in table]
+    added = {
+        name: joined[name].array
+        for name in [*joined.columns.difference(table.columns, False), *last]
+    }
+    return table.drop(columns=last).assign(**added)
 
 
 def _lengths_kept(

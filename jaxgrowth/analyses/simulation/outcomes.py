@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from jaxgrowth.engine.blocks import Visits
+from jaxgrowth.engine.prediction.readings import readings
 from jaxgrowth.engine.state_space.simulation import first_values, paths
 from jaxgrowth.errors import ModelError
 from jaxgrowth.models.specification import Population
@@ -36,6 +37,11 @@ class Children:
         self.layout, self.time_scale = population.spec.layout, population.spec.model.time_scale
         self.visits, self.device = visits, device
         self.means = population.child_means(covariates)
+        spec, self.cluster_ratios = population.spec, np.ones(())
+        if self.layout.n_outcomes > 1:
+            self.spreads = population.coefficients(len(covariates))[len(self.means) :, :1]
+            ratios = (spec.only(name).cluster_ratio(self.means[:, 0]) for name in spec.outcomes)
+            self.cluster_ratios = np.vstack(list(ratios))
         loadings = np.zeros((self.layout.n_parameters, len(self.layout.random)))
         loadings[list(self.layout.random)] = population.factor
         self.nonlinear, self.linear = np.hsplit(loadings, [self.layout.n_nonlinear])
@@ -98,12 +104,15 @@ def _apply(matrix: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 def draw_outcomes(
     children: Children, first: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
-    """A measured value for each of the children's visits.
+    """A measured value for each of the children's visits, or a row of them for each outcome.
 
     `first` holds the children's first values, if they are given. Where the population relates
     them to the children's effects, the effects are then drawn given them.
     """
     layout, visits, device = children.layout, children.visits, children.device
+    if layout.n_outcomes > 1:
+        slots = np.vstack([children.means, children.spreads.repeat(children.means.shape[1], 1)])
+        return _finite(readings(layout, slots, visits, first, rng, device), children)
     starts, related = visits.offsets[:-1], layout.first_row == 1
     if related and first is not None:
         parameters = children.draw_nonlinear_given(first, rng)
@@ -137,6 +146,10 @@ def draw_outcomes(
         is_outlier = rng.random(len(values)) < np.repeat(share, counts)
         values += is_outlier * np.repeat(np.sqrt(extra), counts) * rng.standard_normal(len(values))
     values[starts] = first
+    return _finite(values, children)
+
+
+def _finite(values: np.ndarray, children: Children) -> np.ndarray:
     if not np.isfinite(values).all():
         raise ModelError(
             "The simulated paths overflow. Check the sign of the reversion rate, and that the "

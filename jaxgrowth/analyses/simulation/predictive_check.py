@@ -187,7 +187,8 @@ def predictive_check(
 
     def figures(indices: range) -> list[np.ndarray]:
         draws = simulator.draws(seed, indices)
-        return [cells.describe(draw.cohort.values, wanted, threshold) for draw in draws]
+        each = (draw.cohort.visits[cohort.outcome].to_numpy(float) for draw in draws)
+        return [cells.describe(values, wanted, threshold) for values in each]
 
     simulated, size = figures(range(1)), max(_BATCH_VISITS // cohort.n_visits, 1)
     batches = [range(k, min(k + size, replicates)) for k in range(1, replicates, size)]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.analyses.simulation import first_values, pilots
+from jaxgrowth.analyses.simulation import first_values, pilots, several
 from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.analyses.simulation.effect import Effect
 from jaxgrowth.analyses.simulation.outcomes import Children, draw_outcomes
@@ -154,6 +154,7 @@ class Simulator:
                 raise JaxgrowthError("A model needs both: simulate(model, design, params).")
             design = effect.with_arms(design) if effect else design
             model = resolve(source, values).described_by(values)
+            design = several.for_outcomes(design, model.joint_outcomes, bool(effect))
             return replace(cls._of_model(model, design, values, device), effect=effect)
         if not hasattr(source, "populations"):
             raise ModelError(f"Expected a model or a fit first, but got {type(source).__name__}.")
@@ -167,6 +168,7 @@ class Simulator:
             raise JaxgrowthError("A fit keeps its own age of entry. Leave `entry` out.")
         design = effect.with_arms(design) if effect else design
         spec, fitted = populations[0].spec, _values(populations[0])
+        design = several.for_outcomes(design, spec.model.joint_outcomes, bool(effect))
         changed = [label for label, value in values.items() if value != fitted.get(label, value)]
         pilots.require_levels(spec, design, changed)
         notes = pilots.check_ages(spec, design)
@@ -233,13 +235,17 @@ class Simulator:
             shifts.append(own.villages.shifts(children[k], plan.schedule, first))
             alike[id(own.population)].append(k)
         cohorts, design = [plan.schedule for plan in plans], self.design
+        outcomes = self.model.joint_outcomes
         for same in alike.values():
             given = zip(*((children[k], shifts[k].first, replicates[k].growing) for k in same))
             for k, values in zip(same, draw_together(*given)):
                 values = shifts[k].added(values, schedule := cohorts[k])
                 if self.effect:
                     values += self.effect.shifts(schedule)
-                grown = replace(schedule, visits=schedule.visits.assign(**{design.outcome: values}))
+                if outcomes:
+                    values[np.isnan(several.planned(schedule, outcomes))] = np.nan
+                columns = zip(outcomes or [design.outcome], np.atleast_2d(values))
+                grown = replace(schedule, visits=schedule.visits.assign(**dict(columns)))
                 cohorts[k] = design.after_dropout(grown, replicates[k].leaving)
         return cohorts
 
@@ -252,7 +258,7 @@ class Simulator:
         cohort = replace(cohort, notes=("These data are simulated.", *self.notes), sources=sources)
         if own.villages.level_sd and not design.cluster:  # it is then part of a child's own level
             truth = {k: value for k, value in truth.items() if not k.startswith(("sd(", "cor("))}
-        return Draw(cohort, truth, own.population.spec)
+        return Draw(several.as_joint(cohort, self.model.joint_outcomes), truth, own.population.spec)
 
     def _children(self, population: Population, plan: _Plan) -> Children:
         schedule, encoded = plan.schedule, plan.encoded
@@ -261,6 +267,13 @@ class Simulator:
 
     def _first_values(self, population: Population, plan: _Plan, rng: np.random.Generator) -> Any:
         first = self.design.first_values(plan.schedule, rng)
+        if first is not None and (outcomes := self.model.joint_outcomes):
+            if self._moved:
+                raise JaxgrowthError(
+                    f"Copied first values of several outcomes cannot follow {self._moved[0]}'s "
+                    "effects. Give the design first_visits=False."
+                )
+            return several.planned(plan.schedule, outcomes)[:, plan.schedule.first]
         if first is None or not self._moved:
             return first
         given = population, plan.modelled, self._moved, self.device
@@ -298,9 +311,9 @@ class Simulator:
             population, twins = probe._population(plan, rng), []
             for _ in range(2):
                 first = probe._first_values(population, plan, rng)
-                first = None if first is None else rng.permutation(first)
+                first = None if first is None else rng.permutation(first.T).T
                 twins.append(draw_outcomes(probe._children(population, plan), first, rng))
-            squares.append(np.mean(np.subtract(*twins) ** 2) / 2)
+            squares.append(np.mean(np.atleast_2d(np.subtract(*twins))[0] ** 2) / 2)
         return float(np.mean(squares))
 
     @property
@@ -324,7 +337,7 @@ class Simulator:
     def _levelled(self) -> Design:
         """The design, less its copied first values' own differences by the `_moved` columns."""
         design = self.design
-        if not (design.template and design.first_visits):
+        if not (design.template and design.first_visits) or self.model.joint_outcomes:
             return design
         moved = dict.fromkeys([*self._moved, *([self.effect.column] if self.effect else [])])
         if not (copied := [name for name in moved if name not in design.drawn_columns]):

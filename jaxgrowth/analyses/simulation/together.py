@@ -95,7 +95,7 @@ def draw_together(
     """`draw_outcomes` for each of several replicates of one population and one design."""
     if len(each) == 1:
         return [draw_outcomes(each[0], firsts[0], rngs[0])]
-    first = None if firsts[0] is None else np.concatenate(firsts)
+    first = None if firsts[0] is None else np.hstack(firsts)
     streams: Any = _Streams(rngs, each)
     values = draw_outcomes(_Joined(each), first, streams)
     return _split(values, [len(own.visits.values) for own in each])

@@ -21,7 +21,7 @@ class Shifts(NamedTuple):
     def added(self, values: np.ndarray, schedule: Cohort) -> np.ndarray:
         values = values + self.by_visit
         if self.whole_first is not None:
-            values[schedule.first] = self.whole_first
+            values[..., schedule.first] = self.whole_first
         return values
 
 
@@ -41,16 +41,16 @@ class Villages(NamedTuple):
     def shifts(self, children: Children, schedule: Cohort, first: Any) -> Shifts:
         """Clusters that the design makes up add to `first` too, and so do any with a design's
         `start`. Otherwise first values hold their levels already."""
-        design, layout = self.design, children.layout
+        design, layout, ratios = self.design, children.layout, children.cluster_ratios
         if first is None or design.clusters or (design.cluster and not design.first_visits):
-            return Shifts(self._by_visit(schedule), first, None)
+            return Shifts(ratios * self._by_visit(schedule), first, None)
         seen: tuple = ()
         # A likelihood that is given first values takes them to say nothing of the levels.
-        if self.level_sd and layout.first_row == 1 and not layout.given:
+        if self.level_sd and layout.first_row == 1 and not layout.given and layout.n_outcomes == 1:
             visit = children.first_visit(children.means)
             seen = first - visit.mean, visit.variance
-        shifts = self._by_visit(schedule, *seen)
-        return Shifts(shifts, first - shifts[schedule.first], first)
+        shifts = ratios * self._by_visit(schedule, *seen)
+        return Shifts(shifts, first - shifts[..., schedule.first], first)
 
     def _by_visit(
         self, schedule: Cohort, residual: Any = 0.0, variance: Any = np.inf

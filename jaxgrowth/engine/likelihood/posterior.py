@@ -13,7 +13,7 @@ from jaxgrowth.engine.blocks import Block
 from jaxgrowth.engine.integration.expectation import Nodes, expectation, place
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.effects import Effects
-from jaxgrowth.engine.likelihood.robust import RobustEffects, effects_of
+from jaxgrowth.engine.likelihood.robust import effects_of
 from jaxgrowth.engine.runtime import kernel, settle
 from jaxgrowth.engine.state_space import outliers
 from jaxgrowth.engine.state_space.filter import System, filter_visits
@@ -116,15 +116,3 @@ def one_step(layout: Layout, parameters: Array, start_variance: Array, block: Bl
         found = filter_visits(system, block).prediction
         moments = jnp.stack([found.mean[:, 0], found.variance])
     return jnp.pad(moments, [(0, 0), (layout.first_row - 1, 0), (0, 0)], constant_values=jnp.nan)
-
-
-@kernel
-def visit_moments(layout: Layout, slots: Array, block: Block, nodes: Nodes) -> Array:
-    """`outliers.smoothed`, averaged over the nonlinear effects. The model must have outliers."""
-    effects = settle(RobustEffects.of(layout, slots))
-
-    def at_node(z: list[Array]) -> tuple[Array, Array]:
-        loglik, moments = outliers.smoothed(effects.system(u := nodes.effects(z)), block)
-        return effects.log_joint(loglik, u, block.length)[0], moments
-
-    return expectation(nodes, layout.n_nonlinear, at_node)[1]

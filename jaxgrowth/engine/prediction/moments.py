@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from jaxgrowth.engine.likelihood.effects import Effects
 from jaxgrowth.engine.likelihood.linear_effects import product, transpose
 from jaxgrowth.engine.prediction.future import carry_forward, normal_cdf
 from jaxgrowth.engine.runtime import kernel, settle
+from jaxgrowth.engine.state_space.filter import System
 from jaxgrowth.engine.state_space.matrices import apply, dot, times
 from jaxgrowth.engine.state_space.transition import State
 
@@ -120,6 +122,17 @@ def _chances(
         return [below.sum(0), *((density * x).sum(0) for x in given)]
 
     return _over_pairs(layout, slots, nodes, visits, count, measure)
+
+
+@kernel
+def _decays(layout: Layout, slots: Array, before: Array, visit: Array) -> Array:
+    return jnp.array(System.of(layout, slots[: layout.n_parameters]).step(before, visit).decay)
+
+
+def decays(layout: Layout, slots: np.ndarray, visits: np.ndarray, device: str) -> np.ndarray:
+    """`[state, state, case]`: how the state at the second of two `visits` moves with the first's."""
+    work = partial(_decays, replace(layout, given=False))
+    return in_lanes(work, [slots, *visits], 4 * CPU_WIDTH, device)
 
 
 def _over_prior(

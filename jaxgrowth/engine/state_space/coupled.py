@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from equinox import Module
-from jax import Array, lax
+from jax import Array
 
 from jaxgrowth.engine.runtime import settle
 from jaxgrowth.engine.state_space import matrices
@@ -46,7 +44,10 @@ class Coupled(Module):
         constant, *rest = settle(_exponential(self.highest, gap))
         size = range(len(self.settled))
         decay = [
-            [total([times(i == j, constant), dot(rest, [a[i][j] for a in self.powers])]) for j in size]
+            [
+                total([times(i == j, constant), dot(rest, [a[i][j] for a in self.powers])])
+                for j in size
+            ]
             for i in size
         ]
         kept = matrices.sandwich(decay := settle(decay), self.settled)

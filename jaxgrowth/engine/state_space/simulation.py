@@ -1,5 +1,7 @@
 """Children's paths from given parameters and standard normals, by exact transitions."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import jax.numpy as jnp
@@ -10,7 +12,7 @@ from jaxgrowth.engine.blocks import Block, Visits, by_visit, in_lanes, pack
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.runtime import devices_for, kernel, settle
 from jaxgrowth.engine.state_space.filter import System
-from jaxgrowth.engine.state_space.matrices import dot, symmetric
+from jaxgrowth.engine.state_space.matrices import Vector, dot, symmetric
 from jaxgrowth.engine.state_space.transition import State
 
 _WIDTH = 1024
@@ -61,16 +63,30 @@ def _paths(layout: Layout, parameters: Array, block: Block) -> Array:
     if layout.first_visit == "constant":
         point = system.at_value(block.values[1]).mean
 
-    def visit(row: Array, carry: tuple) -> tuple:
-        step = system.step(*settle((features[row - 1], features[row])))
-        state = system.filled(system.propagate(State(carry[0], drawn.covariance), step))
-        state = settle(draw_state(state, normals[row]))
+    def record(state: State, row: Array) -> Array:
         value = system.observe(state, features[row]).mean[0]
-        scale = system.measure(features[row]).error_scale + 0 * value
-        return state.mean, carry[1].at[:, row].set(jnp.stack([value, scale]))
+        return jnp.stack([value, system.measure(features[row]).error_scale + 0 * value])
 
-    start = point, jnp.stack([block.values, 0 * block.values])
-    return lax.fori_loop(jnp.int32(2), block.longest + 1, visit, start)[1][:, 1:]
+    first_rows = jnp.stack([block.values, 0 * block.values])
+    return walk(system, point, replace(block, features=features), normals, record, first_rows)
+
+
+def walk(
+    system: System, point: Vector, block: Block, normals: Array, record: Callable, into: Array
+) -> Array:
+    """Draw each state from the last, from `point` at the first visit. `normals` are by row.
+
+    `into`, `[..., row, child]`, gets what `record` makes of each later state and its row.
+    """
+    certain = symmetric(len(point), lambda i, j: 0.0)
+
+    def visit(row: Array, carry: tuple) -> tuple:
+        step = system.step(*settle((block.features[row - 1], block.features[row])))
+        state = system.filled(system.propagate(State(carry[0], certain), step))
+        state = settle(draw_state(state, normals[row]))
+        return state.mean, carry[1].at[:, row].set(record(state, row))
+
+    return lax.fori_loop(jnp.int32(2), block.longest + 1, visit, (point, into))[1][:, 1:]
 
 
 def paths(

@@ -263,8 +263,9 @@ class Posterior(Estimate):
         if not self.failure and self.half_life.notna().all():
             days = np.quantile(self.half_life, central(level), method="nearest")[[1, 0, 2]]
             remarks.append(self._half_life_in_words(*days))
-        if self.n_clusters and not self.failure:
+        if self.has_icc:
             remarks.append(self._icc_in_words(*np.quantile(self.icc, central(level))[[1, 0, 2]]))
+        if self.n_clusters and not self.failure:
             remarks.append("These intervals assume that clusters differ in their level alone.")
         results = Headline() if self.failure else self._results_at(level)
         return self._summary(f"(posterior by {method}): {status}", made, table, remarks, results)

@@ -18,7 +18,14 @@ from jaxgrowth.inference.estimands.numbers import checked_numbers
 from jaxgrowth.inference.estimands.profiles import Basis
 from jaxgrowth.inference.estimands.tables import Query
 from jaxgrowth.inference.estimands.visits import trait_columns
-from jaxgrowth.inference.results.summary import Part, Shown, Summary, formatted, with_limits
+from jaxgrowth.inference.results.summary import (
+    Part,
+    Shown,
+    Summary,
+    formatted,
+    widened,
+    with_limits,
+)
 from jaxgrowth.inference.results.support import Support
 
 MONTHS = np.array([0, 3, 6, 12, 18, *range(24, 241, 12)])
@@ -35,7 +42,10 @@ class Headline(Shown):
     remarks: tuple[str, ...] = ()
 
     def parts(self) -> dict[str, Part]:
-        """Those that apply, of "means", "differences" and "recovery"."""
+        """Those that apply, of "means", "differences" and "recovery".
+
+        A joint fit has "response", and then each of those for each outcome, as in "means_zlen".
+        """
         return dict(self.tables)
 
     def __getitem__(self, name: str) -> pd.DataFrame:
@@ -70,6 +80,10 @@ def headline(basis: Basis, ages: Any, level: float, threshold: float) -> Headlin
     grid = usual_ages(basis.support) if ages is None else checked_numbers(ages, "ages")
     pooled = Query(basis, basis.groups(None, (), {}), {}, require_number("level", level, 0, 1))
     pooled.require_answers(grid)
+    if spec.is_joint:
+        each = {name: headline(basis.only(name), ages, level, threshold) for name in spec.outcomes}
+        own = ((f"{k}_{name}", part) for name, found in each.items() for k, part in found.tables)
+        return Headline((("response", _response(pooled)), *own), each[spec.outcomes[0]].remarks)
     traits = [x for x in _covariates(basis) if x in trait_columns(spec) and x not in _TAKEN]
     by = [x for x in traits if 0 < len(tables.levels_of(basis, x)) <= MOST_LEVELS][:1]
     means = _means(pooled._replace(groups=basis.groups(by, (), {})), grid, threshold)
@@ -93,6 +107,25 @@ def usual_ages(support: Support) -> np.ndarray:
     ages = np.r_[monthly[:1][monthly[:1] < ages[0] - reach], ages]
     ages = np.r_[ages, monthly[-1:][monthly[-1:] > ages[-1] + 2 * reach]]
     return np.append(evenly(ages[:-1], MOST_AGES - 1), ages[-1])
+
+
+def usual_start(support: Support) -> float:
+    """The usual age, other than the last, that is nearest six months."""
+    ages = usual_ages(support)[:-1] if support.high > support.low else np.array([support.low])
+    return float(ages[np.abs(ages * words.months_per(support.unit) - 6).argmin()])
+
+
+def _response(query: Query) -> Part:
+    """To a fall of 1, up to a year later."""
+    support, start = query.basis.support, usual_start(query.basis.support)
+    ages = start + np.array([1, 3, 6, 12]) / words.months_per(support.unit)
+    ages = ages[ages <= support.high] if ages[0] <= support.high else np.array([support.high])
+    table = tables.responses(query, start, ages, -1.0)
+    long = pd.DataFrame({"a fall in": table["cause"], "months": _months(query, table["age"])})
+    text = with_limits(table, digits=_digits(table["se"]))
+    shown = widened(long.assign(outcome=table["outcome"], text=text), "outcome", "text")
+    title = f"What a true fall of 1 at {_months(query, [start])[0]} months does to each outcome"
+    return Part(title, shown, table, "This shows what leads what in time, which need not be cause.")
 
 
 def _covariates(basis: Basis) -> list[str]:

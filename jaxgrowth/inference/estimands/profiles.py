@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
-from jaxgrowth.engine.prediction.moments import mean_paths, pair_chances
+from jaxgrowth.engine.prediction.moments import decays, mean_paths, pair_chances
 from jaxgrowth.errors import DataError, JaxgrowthError, listing, unknown
 from jaxgrowth.inference.estimands import visits
 from jaxgrowth.inference.estimands.groups import TOGETHER, By, Groups, group_children, model_groups
@@ -45,10 +45,13 @@ class Basis(NamedTuple):
     cohort: Cohort | None
     support: Support
     device: str
+    spec: Specification
+    """The population's, which for a joint model may be of one of its outcomes."""
 
-    @property
-    def spec(self) -> Specification:
-        return self.variation.population.spec
+    def only(self, outcome: str) -> "Basis":
+        return self._replace(
+            spec=self.spec.only(outcome), cohort=self.cohort and self.cohort.only(outcome)
+        )
 
     @property
     def data(self) -> Cohort:
@@ -157,6 +160,7 @@ class Profiles:
                 return np.broadcast_to(array, (*leading, *shape)).reshape(*leading, -1)
 
             own, cluster_sd = np.split(lanes(slots[:, :, None]), [spec.layout.n_slots])
+            cluster_sd = cluster_sd * spec.cluster_ratio(own)
             values = lanes(np.array([first, threshold + 0 * first])[:, None, :, None])
             given = own, lanes(path[:, :, None]), np.vstack([values, np.sum(cluster_sd**2, 0)])
             found = pair_chances(spec.counting_layout, *given, self.basis.device)
@@ -164,6 +168,19 @@ class Profiles:
 
         versions = self._average(measure, 2 * rows.size)
         return np.array(np.split(versions, versions.shape[-1] // len(end), axis=-1))
+
+    def responses(self, start: float, ages: np.ndarray) -> np.ndarray:
+        """Of a joint model, to a unit change at `start`. Cases are `[cause, outcome, age]`."""
+        layout, rows = self.basis.spec.layout, np.searchsorted(self.ages, [0 * ages + start, ages])
+
+        def measure(slots: np.ndarray, features: np.ndarray) -> np.ndarray:
+            _, count, width = slots.shape
+            lanes = np.tile(slots[: layout.n_slots].reshape(layout.n_slots, -1), len(ages))
+            ends = np.tile(features[rows].swapaxes(1, 2), count).reshape(2, -1, len(lanes.T))
+            found = decays(layout, lanes, ends, self.basis.device).swapaxes(0, 1)
+            return found.reshape(-1, count, width).swapaxes(0, 1)
+
+        return self._average(measure, layout.n_slots * len(ages))
 
     def _average(self, measure: Measure, size: int) -> np.ndarray:
         """`size` is about the number of values that `measure` needs for one child and variant."""

@@ -104,6 +104,19 @@ def implied_prevalence(query: Query, ages: np.ndarray, threshold: float) -> pd.D
     return table.assign(extrapolated=basis.support.lacks(table["age"].to_numpy()))
 
 
+def responses(query: Query, start: float, ages: np.ndarray, change: float) -> pd.DataFrame:
+    """Of a joint model."""
+    (basis, groups, at, level, _), (used, blank) = query, query.answerable(ages)
+    names, one = np.array(basis.spec.outcomes, object), basis.spec.only(basis.spec.outcomes[0])
+    profiles = Profiles(basis._replace(spec=one), groups, np.append(start, used), [at])
+    found = profiles.responses(start, used)[:, 0]
+    versions = change * found.reshape(*found.shape[:2], len(names), len(names), -1) + blank
+    keys = {"cause": names[:, None, None], "outcome": names[:, None], "start": start, "age": ages}
+    table = query.table(keys | basis.variation.interval(versions, level)._asdict())
+    table["p"] = table["p"].where((table["cause"] != table["outcome"]) & (table["se"] > 0))
+    return table.assign(extrapolated=basis.support.lacks(table["age"].to_numpy()))
+
+
 def recovery(
     query: Query, start: np.ndarray, start_z: np.ndarray, end: np.ndarray, threshold: float
 ) -> pd.DataFrame:

@@ -3,9 +3,9 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -58,7 +58,8 @@ class Sample:
 def fingerprint(cohort: Cohort) -> str:
     """The same for the same visits, whatever their ids, their order or the unit of age."""
     mixed = np.round(cohort.days, 4).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    rows = pd.util.hash_array(mixed ^ np.round(cohort.values + 0.0, 9).view(np.uint64))
+    values = np.round(np.nan_to_num(cohort.readings, nan=np.inf) + 0.0, 9)
+    rows = sum(pd.util.hash_array(mixed ^ own.view(np.uint64)) for own in values)
     by_child = np.sort(np.add.reduceat(rows, cohort.first))
     return hashlib.sha256(by_child.tobytes()).hexdigest()[:16]
 
@@ -78,6 +79,40 @@ class Estimate(Shown, ABC):
     """For a loaded result, what would otherwise be worked out from the data."""
     result_ages: tuple[float, ...] | None = None
     """The default ages of `results`, and so of the summary, in place of a few round months."""
+    whole: "Estimate | None" = None
+    """The joint result of which this is the part for one outcome; see `only`."""
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether its results are of several outcomes."""
+        return self.spec.is_joint
+
+    def only(self, outcome: str) -> Self:
+        """A joint result, as any figure or analysis of one outcome takes it.
+
+        Nothing is fitted again, and the other outcomes still inform a child's predictions.
+
+        Parameters
+        ----------
+        outcome : str
+            One of the outcomes that were fitted.
+        """
+        if outcome == self.spec.outcome or self.whole:
+            return self if outcome == self.spec.outcome else cast(Self, self.whole).only(outcome)
+        if outcome not in self._parts:
+            spec, bound = self.spec.only(outcome), self.bound and self.bound.only(outcome)
+            sample = Sample.of(bound) if bound else self.sample
+            self._parts[outcome] = replace(self, spec=spec, bound=bound, sample=sample, whole=self)
+        return self._parts[outcome]
+
+    def each_outcome(self) -> dict[str, Self]:
+        """By name, the result for each outcome."""
+        names = self.spec.outcomes if self.is_joint else [self.spec.outcome]
+        return {name: self.only(name) for name in names}
+
+    @cached_property
+    def _parts(self) -> dict[str, Self]:
+        return {}
 
     @property
     def model(self) -> Model:
@@ -121,6 +156,10 @@ class Estimate(Shown, ABC):
         What conditioning on first visits left open is estimated now, with the rest held.
         """
         self.require_converged()
+        if self.whole:
+            return (entry := self.whole.from_entry)._replace(
+                spec=entry.spec.only(self.spec.outcome)
+            )
         return (self.stored and self.stored["from_entry"]) or self._estimate_entry()
 
     def populations(self, count: int) -> list[Population]:
@@ -136,7 +175,8 @@ class Estimate(Shown, ABC):
     def basis(self, draws: int) -> Basis:
         """What means, differences, recovery and prevalence are worked out from."""
         cohort = self.bound.cohort if self.bound else None
-        return Basis(self.variation(draws), cohort, self.support, self.device)
+        variation = self.variation(draws)
+        return Basis(variation, cohort, self.support, self.device, variation.population.spec)
 
     def fitted_populations(self, count: int) -> list[Population]:
         """As `populations`, but under the first-visit rule that was fitted."""
@@ -156,7 +196,9 @@ class Estimate(Shown, ABC):
         """
         if self.bound and not allow_rare_levels:
             require_no_rare_levels(self.bound)
-        write_record(*self._record(), path, self.bound.cohort.sources if self.bound else ())
+        write_record(
+            *(self.whole or self)._record(), path, self.bound.cohort.sources if self.bound else ()
+        )
 
     @cached_property
     def rate_weights(self) -> np.ndarray:
@@ -192,9 +234,15 @@ class Estimate(Shown, ABC):
             return self.stored["within_clusters"]
         return within_variance(self.data, self.from_entry.centre, self.device)
 
+    @property
+    def has_icc(self) -> bool:
+        """One level that several outcomes share is too rough a guide to the ICC of each."""
+        failed = self.failure  # type: ignore[attr-defined]
+        return bool(self.n_clusters) and len(self.spec.outcomes) == 1 and not failed
+
     def iccs(self, vectors: np.ndarray) -> np.ndarray:
-        """The intracluster correlation at vectors near the estimate. NaN with no clusters."""
-        if not self.n_clusters or self.failure:  # type: ignore[attr-defined]
+        """The intracluster correlation at vectors near the estimate, or NaN."""
+        if not self.has_icc:
             return np.nan * vectors[..., 0]
         (variance, slope), centre = self.within_clusters, self.population.centre.vector
         between = vectors[..., self.spec.parameters.cluster[0]] ** 2
@@ -303,7 +351,8 @@ class Estimate(Shown, ABC):
         """
         least = require_number("probability", probability, 0, 1, ends=True)
         found = self._judged[self._judged["probability"] > least]
-        miss = (found[self.spec.outcome] - found["expected"]).abs().to_numpy()
+        seen, expected = np.hsplit(found.iloc[:, len(self.data.cohort.id) + 1 : -1].to_numpy(), 2)
+        miss = np.nanmax(np.abs(seen - expected), axis=1)
         return found.iloc[np.lexsort((-miss, -found["probability"].round(3).to_numpy()))]
 
     @cached_property
@@ -338,4 +387,6 @@ class Estimate(Shown, ABC):
     @cached_property
     def fingerprint(self) -> str:
         """Equal for results from the same visits."""
+        if self.whole:
+            return self.whole.fingerprint
         return self.stored["fingerprint"] if self.stored else fingerprint(self.data.cohort)

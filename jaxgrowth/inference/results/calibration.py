@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr, bdtrc
 
-from jaxgrowth.data.cohort import DAYS_PER_UNIT
+from jaxgrowth.data.standards.words import months_per
 from jaxgrowth.engine.prediction.mixture import Mixture, Rung
 from jaxgrowth.engine.runtime import devices_for
 from jaxgrowth.errors import listing
@@ -53,7 +53,7 @@ def in_words(table: pd.DataFrame, bound: Bound) -> list[str]:
     inside = np.rint(count * coverage).astype(int)
     sure = np.minimum(bdtr(inside, count, LEVEL), bdtrc(inside - 1, count, LEVEL)) < SURE
     model, remarks = bound.spec.model, []
-    months = DAYS_PER_UNIT[bound.cohort.age_unit] / DAYS_PER_UNIT["months"]
+    months = months_per(bound.cohort.age_unit)
     if (wrong := sure & (np.abs(coverage - LEVEL) > SLACK)).any():
         bands = [
             f"{row.coverage:.0%} at {row.age_from * months:.3g} to {row.age_to * months:.3g} months"

@@ -12,6 +12,7 @@ from jaxgrowth.engine.compiling.options import done_once
 from jaxgrowth.engine.runtime import side_by_side
 from jaxgrowth.errors import JaxgrowthError, listing
 from jaxgrowth.inference.estimands.headline import Headline, headline
+from jaxgrowth.inference.estimands.outcomes import stacked
 from jaxgrowth.inference.estimands.variation import Linearised
 from jaxgrowth.inference.intervals.limits import (
     normal_quantile,
@@ -174,6 +175,8 @@ class Fit(Estimate):
 
     def uncertainty(self, *, sandwich: bool | None = None) -> Uncertainty:
         """The covariance of `vector`, and the degrees of freedom of any contrast in it."""
+        if isinstance(self.whole, Fit):
+            return self.whole.uncertainty(sandwich=sandwich)
         kind = kind_of(self, sandwich)
         if kind not in self._computed:
             self._computed[kind] = uncertainty_of(self, kind)
@@ -330,7 +333,7 @@ class Fit(Estimate):
         lower, upper : float
             NaN where there are no clusters.
         """
-        if not (self.n_clusters and self.converged):
+        if not self.has_icc:
             return np.nan, np.nan
         (variance, slope), (k,) = self.within_clusters, self.spec.parameters.cluster
         change = ((np.arange(len(slope)) == k) - self.vector[k] * slope / 2) / np.sqrt(variance)
@@ -374,6 +377,9 @@ class Fit(Estimate):
 
         Beside the id, age and outcome: `fitted`, its `sd`, and the standardised `residual`.
         """
+        if self.is_joint:
+            each = self.each_outcome().items()
+            return stacked({x: own.fitted.rename(columns={x: "value"}) for x, own in each})
         bound = self.data_at_levels
         return child_effects.one_step(bound, self.population, self._effects, self.device)
 
@@ -441,7 +447,7 @@ class Fit(Estimate):
         elif self.spec.structure.rate:
             limits = self.half_life_interval(level, sandwich=sandwich)
             remarks.append(self._half_life_in_words(self.half_life, *limits))
-        if self.n_clusters and self.converged:
+        if self.has_icc:
             remarks.append(
                 self._icc_in_words(self.icc, *self.icc_interval(level, sandwich=sandwich))
             )
@@ -482,7 +488,11 @@ class Fit(Estimate):
 
     def _boundary_in_words(self) -> list[str]:
         usual = self._usual_zeros
-        remarks = [f"{x} is zero, as it often is: {usual[x]}." for x in self.boundary if x in usual]
+        remarks = [
+            f"{x} is {'at its limit' if x.startswith('cor(') else 'zero'}, as it often is: {usual[x]}."
+            for x in self.boundary
+            if x in usual
+        ]
         if others := [label for label in self.boundary if label not in usual]:
             remarks.append(
                 f"On the boundary: {listing(others)}. The fit is valid, but the usual errors and "
@@ -498,6 +508,9 @@ class Fit(Estimate):
         the number outside their 99.9% intervals.
         """
         self.require_converged()
+        if self.is_joint:
+            each = self.each_outcome().items()
+            return stacked({name: own.calibration for name, own in each}).reset_index(drop=True)
         return calibration.calibration(self.data_at_levels, self.population, self.device)
 
     @property
@@ -505,6 +518,9 @@ class Fit(Estimate):
         """In words, where `calibration` is plainly wrong, and the model to try."""
         if not (self.bound and self.converged):
             return self.stored["misfit"] if self.stored else ()
+        if self.is_joint:
+            each = self.each_outcome().items()
+            return tuple(f"{name}: {remark}" for name, own in each for remark in own.misfit)
         return tuple(calibration.in_words(self.calibration, self.bound))
 
     @property

@@ -59,9 +59,9 @@ def _of_term(spec: Specification, term: Term) -> str:
     if _BASIS.search(term.label):
         return "parts of a curve, which mean nothing one at a time"
     if spec.model.has_linear_mean and parameter.role == "linear" and "input:" not in term.label:
-        if term.label in ("Intercept", "mean"):
+        if re.fullmatch(r"Intercept|mean(\([^:]*\))?", term.label):
             return "the mean where all its other terms are zero"
-        covariate = re.sub("^(mean|level):", "", term.label)
+        covariate = re.sub(r"^(mean|level)(\([^:]*\))?:", "", term.label)
         others = (
             x for x in spec.structure.terms if x != term and x.parameter in spec.layout.linear
         )
@@ -83,7 +83,11 @@ def has_null(spec: Specification) -> np.ndarray:
         if term.column or parameter.name.startswith("input:"):
             return True
         if parameter.role == "linear":
-            is_first = model.has_slice_density and term.parameter == structure.layout.linear.start
+            # Each outcome's linear parameters begin with its level.
+            place, layout = term.parameter - structure.layout.linear.start, structure.layout
+            is_first = (
+                model.has_slice_density and place % (layout.n_linear // layout.n_outcomes) == 0
+            )
             return not (is_first or parameter.name == "Intercept")
         return parameter.role == "shape" and parameter.name in model.glosses
 

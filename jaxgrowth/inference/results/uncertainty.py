@@ -41,8 +41,12 @@ def uncertainty_of(fit: Any, kind: str) -> Uncertainty:
         found = sandwich_of(_problem(fit), fit.vector, covariance, fit.integration, fit.reml)
         return Uncertainty(found.covariance, found.freedom)
     if not fit.model.allows_reml or fit.spec.layout.given:
-        robust = bound.is_clustered and fit.uncertainty(sandwich=True)
-        return Uncertainty(covariance, robust.freedom if robust else _constant(np.inf))
+        if bound.is_clustered:
+            return Uncertainty(covariance, fit.uncertainty(sandwich=True).freedom)
+        # A level for each child makes differences between groups rest on the children's number.
+        is_regression = fit.model.has_linear_mean and fit.spec.layout.random
+        spare = max(spare_clusters(bound), 1) if is_regression else np.inf
+        return Uncertainty(covariance, _constant(spare))
     if not bound.is_clustered and (spare := spare_clusters(bound)) > MANY:
         return Uncertainty(covariance, _constant(spare))
 

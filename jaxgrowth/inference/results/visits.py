@@ -1,45 +1,40 @@
 """What an estimate makes of each visit: its chance of being an outlier, and its true value."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.engine.blocks import Packed, by_visit
-from jaxgrowth.engine.integration.expectation import Nodes
-from jaxgrowth.engine.integration.rules import Effort, make_rule
-from jaxgrowth.engine.likelihood.posterior import visit_moments
+from jaxgrowth.engine.prediction.paths import Paths
+from jaxgrowth.engine.runtime import devices_for
 from jaxgrowth.errors import ModelError
-from jaxgrowth.inference.optimise.problem import make_marginal
-from jaxgrowth.inference.results.clusters import PLACING, at_levels
+from jaxgrowth.inference.results.clusters import at_levels
 from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.models.specification import Bound, Population
 
 
 def judge_visits(bound: Bound, populations: Sequence[Population], device: str) -> pd.DataFrame:
-    """Beside each visit's id, age and value, the `expected` value and the `probability`."""
-    cohort, layout = bound.cohort, bound.spec.layout
-    if not layout.memory:
+    """Beside each visit's id, age and values, the `expected` values and the `probability`."""
+    cohort, spec = bound.cohort, bound.spec
+    if not spec.layout.memory:
         raise ModelError("This model has no outliers. Fit it with measurement_error='robust'.")
-    nodes = 14 if layout.n_nonlinear < 2 else 7
+    names = spec.outcomes if spec.is_joint else (spec.outcome,)
+    # Every child counts here, as in the likelihood, whether or not it reverts.
+    layout = replace(spec.layout, given=False, rate_sign=0.0)
+    nodes, devices = 14 if layout.n_nonlinear < 2 else 7, devices_for(device, cohort.n_children)
 
     def under(population: Population) -> np.ndarray:
-        marginal = make_marginal(at_levels(bound, population, device), population.floor, device)
-        blocks = [part.packed for part in marginal.parts]
-        placed = marginal.evaluate(population.vector, PLACING, None).integrals
-        matrix, own = marginal.coefficients(population.vector), zip(marginal.parts, placed)
-        inputs = {id(part.packed): (matrix @ part.covariates, x.better) for part, x in own}
+        covariates = at_levels(bound, population, device).covariates
+        slots = population.coefficients(len(covariates)) @ covariates
+        asked = (spec.asking(bound.visits, [name]) for name in names)
+        return np.array([Paths(layout, devices, visits, slots).moments(nodes) for visits in asked])
 
-        def one(packed: Packed) -> Any:
-            (slots, placement), rule = inputs[id(packed)], make_rule(Effort(nodes), packed.device)
-            return visit_moments(layout, slots, packed.block, Nodes(placement, rule))
-
-        return by_visit(one, blocks, bound.visits)[:2]
-
-    probability, expected = sum(map(under, populations), np.zeros((2, 1))) / len(populations)
-    frame = cohort.visits[[*cohort.id, cohort.age, cohort.outcome]]
-    return frame.assign(expected=expected, probability=probability.clip(0, 1))
+    with np.errstate(all="ignore"):
+        found = sum(map(under, populations), np.zeros((1, 3, 1))) / len(populations)
+    expected = {f"expected{f'_{x}' * spec.is_joint}": own[0] for x, own in zip(names, found)}
+    frame = cohort.visits[[*cohort.id, cohort.age, *names]]
+    return frame.assign(**expected, probability=found[0, 2].clip(0, 1))
 
 
 def errors_in_words(errors: pd.DataFrame, n_visits: int, most: int = 10) -> Summary | str:

@@ -97,7 +97,9 @@ class JointSDE(GrowthSDE):
         if self.inputs:
             raise ModelError("JointSDE has no inputs. Put a time-varying column in its `mean`.")
         listed = [self.without] if isinstance(self.without, str) else self.without
-        self.without = tuple(re.sub(r"^drift\((.*)\)$", r"\1", x.replace(" <- ", "<-")) for x in listed)
+        self.without = tuple(
+            re.sub(r"^drift\((.*)\)$", r"\1", x.replace(" <- ", "<-")) for x in listed
+        )
         self.outcomes = tuple(self.outcomes)
         super().__post_init__()
         links = [f"{a}<-{b}" for a, b in permutations(self.outcomes, 2)]
@@ -130,14 +132,18 @@ class JointSDE(GrowthSDE):
         labels = list(labels)
         named = [found[1] for x in labels if (found := re.fullmatch(r"rate\((.*)\)", x))]
         if len(self.outcomes or named) < 2:
-            raise ModelError("Give a value to each outcome's rate, as in rate(zlen) and rate(zwfl).")
+            raise ModelError(
+                "Give a value to each outcome's rate, as in rate(zlen) and rate(zwfl)."
+            )
         flat = None if any("):ns(" in label for label in labels) else "1"
         return replace(self, outcomes=self.outcomes or named, mean=self.mean or flat)
 
     def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
         """The weights pick the cohort's one outcome or, in a joint cohort, those measured."""
         if not (cohort.is_joint or cohort.outcome in self.outcomes):
-            raise ModelError(f"This is of one outcome at a time: use fit.only({self.outcomes[0]!r}).")
+            raise ModelError(
+                f"This is of one outcome at a time: use fit.only({self.outcomes[0]!r})."
+            )
         values = np.full((len(self.outcomes), cohort.n_visits), np.nan)
         for row, name in zip(values, self.outcomes):
             if name in (cohort.outcome, *cohort.outcomes) and name in cohort.visits:
@@ -184,7 +190,10 @@ class JointSDE(GrowthSDE):
             if not (name in left_out or (kind == "drift" and "all" in self.without)):
                 terms.append((name, name, 0))
                 terms += [(f"{name}:{label}", name, k) for k, label in covariates.get(kind, [])]
-        n_drifts, means = sum(x.startswith("drift(") for x, *_ in terms), self._terms(alone, encodings)
+        n_drifts, means = (
+            sum(x.startswith("drift(") for x, *_ in terms),
+            self._terms(alone, encodings),
+        )
         terms[n_drifts:n_drifts] = [
             (_of(label, name), _of(owner, name), k)
             for name in self.outcomes
@@ -199,7 +208,9 @@ class JointSDE(GrowthSDE):
             first_visit="stationary",
             given=self.first_visit_rule.conditioned,
         )
-        layout = replace(structure.layout, n_states=len(self.outcomes), n_outcomes=len(self.outcomes))
+        layout = replace(
+            structure.layout, n_states=len(self.outcomes), n_outcomes=len(self.outcomes)
+        )
         return structure._replace(layout=layout, cluster=position.get(_CLUSTER))
 
     def structure_in_clusters(self, encodings: Encodings) -> Structure:
@@ -281,7 +292,9 @@ class JointSDE(GrowthSDE):
         return JointSDE, {_of("level", name): _of("mean", name) for name in self.outcomes}
 
     def describe(self) -> str:
-        return "JointSDE" + f" without {listing(self.without)}".replace(" all", " cross-effects") * bool(self.without)
+        return "JointSDE" + f" without {listing(self.without)}".replace(
+            " all", " cross-effects"
+        ) * bool(self.without)
 
     def equation(self) -> str:
         mean = f"mean ~ {self.mean}" if self.mean else "a spline for the mean"

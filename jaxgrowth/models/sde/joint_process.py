@@ -102,7 +102,9 @@ class JointGrowth(Process):
 
     def measure(self, shape: Any, visit: Array) -> Measurement:
         weights = self._after_curves(visit)[: self.size]
-        scales = (dot(weights, apply(x, weights)) for x in (self._error(shape, visit), shape.outlier))
+        scales = (
+            dot(weights, apply(x, weights)) for x in (self._error(shape, visit), shape.outlier)
+        )
         return Measurement(weights, self._weighted(shape, visit, weights).columns, *scales)
 
     def _after_curves(self, visit: Array) -> list[Array]:

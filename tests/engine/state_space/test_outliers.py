@@ -9,10 +9,7 @@ from scipy.special import ndtr
 
 import jaxgrowth as jg
 from benchmarks.peers import growth_exact
-from jaxgrowth.engine.blocks import by_visit, pack
-from jaxgrowth.engine.integration.expectation import Nodes, prior_placement
-from jaxgrowth.engine.integration.rules import Effort, make_rule
-from jaxgrowth.engine.likelihood.posterior import visit_moments
+from jaxgrowth.engine.prediction.paths import Paths
 from jaxgrowth.engine.runtime import find_devices
 from jaxgrowth.models.specification import bind
 from tests.growth_cases import CUBIC, TRUTH, dense, frame, labelled, reference_fit, unlabelled
@@ -73,12 +70,8 @@ def test_the_smoother_is_the_full_sum_at_visits_and_across_gaps():
     fit, p = applied(data := short_children())
     values = np.where(data.groupby("id").cumcount() % 4 == 2, np.nan, data["zwfl"])
     visits, layout = fit.data.visits._replace(values=values), fit.spec.layout
-    slots = fit.population.coefficients(1) * np.ones(256)
-    nodes = Nodes(prior_placement(layout, 256), make_rule(Effort(1)))
-    blocks = pack(visits, find_devices("cpu"))
-    _, mean, square = by_visit(
-        lambda x: visit_moments(layout, slots, x.block, nodes), blocks, visits
-    )
+    slots = fit.population.coefficients(1) * np.ones(fit.n_children)
+    mean, found, _ = Paths(layout, find_devices("cpu"), visits, slots).moments()
     for _, child in data.groupby("id"):
         rows, (_, _, weights, means, left) = (
             child.index,
@@ -86,7 +79,7 @@ def test_the_smoother_is_the_full_sum_at_visits_and_across_gaps():
         )
         variance = weights @ (means**2 + np.einsum("kii->ki", left)) - (weights @ means) ** 2
         np.testing.assert_allclose(mean[rows], weights @ means, atol=5e-3)
-        np.testing.assert_allclose((square - mean**2)[rows] ** 0.5, variance**0.5, atol=5e-3)
+        np.testing.assert_allclose(found[rows] ** 0.5, variance**0.5, atol=5e-3)
 
 
 def test_a_forecast_is_the_full_sums_and_is_not_dragged_by_an_outlier():

@@ -1,0 +1,1 @@
+"""What only several outcomes together can answer."""
