@@ -1,4 +1,4 @@
-"""JointSDE in plain NumPy and SciPy: a simulator in small steps, and the likelihood by brute force."""
+"""JointSDE in plain NumPy and SciPy: a simulator, and the likelihood by brute force."""
 
 from itertools import product
 from typing import NamedTuple

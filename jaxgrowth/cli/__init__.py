@@ -14,7 +14,7 @@ from jaxgrowth.errors import JaxgrowthError
 
 COMMANDS = {
     **{name: name for name in ("demo", "fit", "zscores", "check")},
-    **dict.fromkeys(["contrast", "recovery", "prevalence", "episodes"], "results"),
+    **dict.fromkeys(["contrast", "recovery", "response", "prevalence", "episodes"], "results"),
     **{name: name for name in ("forecast", "smooth", "velocity", "simulate", "power")},
 }
 """Each is a function of that name, in the module beside it."""

@@ -202,6 +202,6 @@ def write_page(result: "Fit", path: Path, comparison: Any = None, posterior: Any
     from jaxgrowth.report.posterior import posterior_sections
     from jaxgrowth.report.predictive import predictive_section
 
-    sections = [predictive_section(result)] if result.converged else []
+    sections = [predictive_section(own) for own in result.each_outcome().values() if own.converged]
     sections += posterior_sections(posterior) if posterior else []
     write_report(result, path, comparison=comparison, sections=sections)

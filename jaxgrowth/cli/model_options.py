@@ -33,7 +33,8 @@ def _option(kind: Any, text: str, *flags: str) -> Any:
 _OPTIONS = {
     "model": _option(
         str,
-        "growth (the default) | sde (the paper's polynomial drift) | ou | lmm | joint, which is the default for several outcomes.",
+        "growth (the default) | sde (the paper's polynomial drift) | ou | lmm | joint (the "
+        "default for several outcomes).",
     ),
     "mean": _option(str, "GrowthSDE's formula in t and the columns. The default is a spline."),
     "degree": _option(int, "Of a polynomial in age. The default is 3, or what the ages allow."),

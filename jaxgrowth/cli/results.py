@@ -1,4 +1,4 @@
-"""`jaxgrowth contrast`, `recovery`, `prevalence` and `episodes`."""
+"""`jaxgrowth contrast`, `recovery`, `response`, `prevalence` and `episodes`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -97,6 +97,28 @@ def recovery(
     target.emit(
         jg.recovery(fit, numbers(start), numbers(end), threshold=threshold, **options), json
     )
+
+
+@reads_file()
+def response(
+    saved_fit: SavedFit,
+    source: Source,
+    start: Annotated[float, typer.Option(help="The age at which one outcome changes.")],
+    ages: Ages = None,
+    change: Annotated[float, typer.Option(help="Its size, in the outcome's units.")] = -1,
+    by: ByOption = None,
+    at: At = None,
+    level: Level = 0.95,
+    extrapolate: Extrapolate = False,
+    output: Output = None,
+    json: JsonFlag = False,
+) -> None:
+    """What a change in one outcome does to each later, from a joint fit and its FILE."""
+    import jaxgrowth as jg
+
+    target = TableOutput(output, [saved_fit, *source.paths])
+    fit, options = with_its_cohort(saved_fit, source), _options(by, at, level, extrapolate)
+    target.emit(jg.response(fit, start, numbers(ages), change=change, **options), json)
 
 
 @reads_file()

@@ -51,31 +51,27 @@ def smooth(
             table = jg.draw_trajectories(*given, **options)
     tell_notes(table, "mean" if imputations is None else "value")
     table = (jg.in_units(table, history) if units else table).astype({"note": str})
-    if not long:
-        each = table.groupby("outcome", sort=False) if fit.is_joint else [(history.outcome, table)]
-        parts = [
-            _wide(rows.dropna(axis=1, how="all") if fit.is_joint else rows, name)
-            for name, rows in each
-        ]
-        table = parts[0].drop(columns="note")
-        for part in parts:
-            table = table.assign(**part.drop(columns="note"))
-        table["note"] = parts[0]["note"]
-    target.emit(with_id_columns(table, history.id), json)
+    target.emit(with_id_columns(table if long else _wide(table, history.outcome), history.id), json)
 
 
 def _wide(table: "pd.DataFrame", outcome: str) -> "pd.DataFrame":
-    """A column for each age, such as zlen_365 and zlen_365_sd. Each child has every age in turn."""
+    """A column for each age, such as zlen_365 and zlen_365_sd.
+
+    Each child has every age in turn, and at each age every outcome.
+    """
     import pandas as pd
 
-    ages, names = table["age"].unique(), {"mean": "{0}_{1}", "value": "{0}_{1}", "sd": "{0}_{1}_sd"}
+    names = {"mean": "{0}_{1}", "value": "{0}_{1}", "sd": "{0}_{1}_sd"}
     names |= {unit: unit + "_{1}" for unit in ("cm", "kg", "bmi")}
-    columns = {
-        pattern.format(outcome, f"{age:.10g}"): table[name].array[k :: len(ages)]
-        for k, age in enumerate(ages)
-        for name, pattern in names.items()
-        if name in table
-    }
-    keys = table.iloc[:: len(ages)].filter(["draw", "id"]).reset_index(drop=True)
-    notes = table["note"].to_numpy(object).reshape(-1, len(ages))
+    cases = table.assign(outcome=table.get("outcome", outcome))[
+        ["outcome", "age"]
+    ].drop_duplicates()
+    size, columns = len(cases), {}
+    for k, (own, age) in enumerate(cases.to_numpy()):
+        for name in (name for name in names if name in table):
+            cells = table[name].array[k::size]
+            if "outcome" not in table or name in ("mean", "sd") or not cells.isna().all():
+                columns[names[name].format(own, f"{age:.10g}")] = cells
+    keys = table.iloc[::size].filter(["draw", "id"]).reset_index(drop=True)
+    notes = table["note"].to_numpy(object).reshape(-1, size)
     return keys.join(pd.DataFrame(columns | {"note": notes.max(axis=1)}))

@@ -193,7 +193,7 @@ class Structure(NamedTuple):
         return tuple(parameter.name for parameter in self.parameters)
 
     def same_outcome(self, linear: Any) -> np.ndarray:
-        """For each pair of positions among the `linear` parameters, whether they move one outcome."""
+        """For each pair of these positions among the linear parameters: is the outcome one?"""
         outcome = np.asarray(linear) // max(self.layout.n_linear // self.layout.n_outcomes, 1)
         return np.equal.outer(outcome, outcome)
 

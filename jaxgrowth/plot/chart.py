@@ -166,13 +166,16 @@ def write_charts(
     """A PDF with a page for each child, or one child's picture. Returns why some have none."""
     from matplotlib.backends.backend_pdf import PdfPages
 
-    failures = {}
+    failures, each = {}, [(fit, history)]
+    if fit.is_joint:
+        each = [(fit.only(name), own) for name, own in history.each_outcome().items()]
     with PdfPages(path) if path.suffix.lower() == ".pdf" else nullcontext() as pages:
         for k, child in enumerate(history.ids):
             report(f"Charts: {k:,} of {history.n_children:,}")
-            figure = Figure(figsize=SIZE, layout="constrained")
+            figure = Figure(figsize=(SIZE[0], SIZE[1] * len(each)), layout="constrained")
             try:
-                child_chart(fit, history, ages, child=child, ax=figure.add_subplot(), **options)
+                for (own, seen), ax in zip(each, figure.subplots(len(each), squeeze=False).flat):
+                    child_chart(own, seen, ages, child=child, ax=ax, **options)
             except DataError as error:
                 failures[child] = str(error)
                 continue

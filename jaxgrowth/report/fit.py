@@ -22,7 +22,7 @@ from jaxgrowth.inference.results.summary import ADVICE
 from jaxgrowth.progress import report
 from jaxgrowth.report.page import Alert, Bullets, Code, Item, Section, picture, table, write_page
 from jaxgrowth.report.posterior import posterior_sections
-from jaxgrowth.report.results import or_why_not, results_sections
+from jaxgrowth.report.results import or_why_not, results_sections, titled
 
 MOST_GROUPS, MOST_ERRORS = 12, 20
 _CHECKS = {"jump": "implausible jumps", "shrinking": "lengths that shrink", "gap": "long gaps"}
@@ -82,8 +82,11 @@ def write_report(
     if comparison is not None:
         parts.append(_comparison(comparison))
     if cohort and not failure:
-        parts += [_diagnostics(fit)] if isinstance(fit, Fit) else []
-        parts.append(_figures(fit, by))
+        each = fit.each_outcome().values()
+        parts += [_diagnostics(own) for own in each if isinstance(own, Fit)]
+        if isinstance(fit, Fit) and fit.spec.layout.memory:
+            parts.append(Section("Recording errors", _errors(fit)))
+        parts += [_figures(own, by) for own in each]
     size = f"{fit.n_children:,} children and {fit.n_visits:,} visits"
     title = f"{fit.model.describe()} for {outcome_in_words(fit.spec.outcome)}"
     write_page(path, title, [*parts, *sections], subtitle=size, inputs=sources)
@@ -106,15 +109,21 @@ def _data(fit: Estimate, cohort: Cohort | None) -> Section:
     if done or left_out:
         audit = pd.DataFrame(done + left_out, columns=columns)
         items.append(table(audit, "What was done to the input", index=False))
-    check = check_cohort(cohort)
-    found = {title: check.counts[k] for k, title in _CHECKS.items() if k in check.counts}
+    checks = {name: check_cohort(own) for name, own in cohort.each_outcome().items()}
+    spread = pd.concat([check.spread for check in checks.values()]).groupby(level=0, sort=False)
+    found = {
+        name if cohort.is_joint else "rows": {
+            title: check.counts[k] for k, title in _CHECKS.items() if k in check.counts
+        }
+        for name, check in checks.items()
+    }
     return Section(
         "Data",
         [
             *items,
-            table(check.spread.map("{:.4g}".format), "The visits that were used"),
+            table(spread.first().map("{:.4g}".format), "The visits that were used"),
             table(
-                pd.Series(found, name="rows").rename_axis("check").to_frame(),
+                pd.DataFrame(found).fillna(0).astype(int).rename_axis("check"),
                 "Checks. The command jaxgrowth check lists the rows behind them.",
             ),
         ],
@@ -170,7 +179,7 @@ def _diagnostics(fit: Fit) -> Section:
         picture(plot.residuals(fit), caption),
         table(bands, checked, index=False),
     ]
-    return Section("Diagnostics", [*items, *(_errors(fit) if fit.spec.layout.memory else [])])
+    return Section(titled("Diagnostics", fit), items)
 
 
 def _errors(fit: Fit) -> list[Item]:
@@ -204,6 +213,6 @@ def _figures(fit: Estimate, by: By) -> Section:
         )
         return [picture(plot.streams(cast(Fit, fit), by=by), caption)]
 
-    has_streams = isinstance(fit, Fit) and fit.model.has_slice_density
+    has_streams = isinstance(fit, Fit) and fit.model.has_slice_density and not fit.whole
     makers = [trajectories, examples, *[paths] * has_streams]
-    return Section("Figures", [item for make in makers for item in or_why_not(make)])
+    return Section(titled("Figures", fit), [item for make in makers for item in or_why_not(make)])

@@ -5,6 +5,7 @@ from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.plot.studies import predictive_bands
 from jaxgrowth.report import page
+from jaxgrowth.report.results import titled
 
 _TITLE = "Predictive check"
 _REPLICATES = 200
@@ -20,7 +21,9 @@ def predictive_section(estimate: Estimate, by: str | None = None) -> page.Sectio
         check = predictive_check(estimate, by=by, replicates=replicates)
         figure = predictive_bands(check)
     except JaxgrowthError as error:
-        return page.Section(_TITLE, [page.Alert(f"There is no predictive check. {error}")])
+        return page.Section(
+            titled(_TITLE, estimate), [page.Alert(f"There is no predictive check. {error}")]
+        )
     summary = check.summary()
     caption = (
         "Observed percentiles, prevalence and incidence by age, over the bands of cohorts that "
@@ -33,4 +36,4 @@ def predictive_section(estimate: Estimate, by: str | None = None) -> page.Sectio
         counts,
         *summary.remarks,
     ]
-    return page.Section(_TITLE, items)
+    return page.Section(titled(_TITLE, estimate), items)

@@ -103,9 +103,7 @@ def _jointly(table: pd.DataFrame, history: Cohort, sex: str | None, male: Any) -
             continue
         beside = rows[["id", "age"]].merge(each[lengths], how="left") if lengths else None
         if beside is None or beside["outcome"].isna().any():
-            raise DataError(
-                f"The rows of {name} have no kilograms without those of length-for-age."
-            )
+            raise DataError(f"The rows of {name} need those of length-for-age, for kilograms.")
 
         def weight(z: Any, z_length: Any, name: str = name, beside: Any = beside) -> np.ndarray:
             keys = beside[["id", "age", "outcome"]]

@@ -20,7 +20,7 @@ def for_outcomes(design: Design, outcomes: Sequence[str], has_effect: bool) -> D
         return design
     if has_effect or design.start is not None:
         raise JaxgrowthError(
-            f"An Effect, or a design's `start`, describes one outcome, and not {joint_name(outcomes)}. "
+            "An Effect, or a design's `start`, describes one outcome, and this model has several. "
             "Give arms to the model instead, as in covariates={'mean': 'arm'}."
         )
     if taken := set(outcomes) & {design.age, *design.drawn_columns}:

@@ -26,6 +26,8 @@ def known_score(outcome: str) -> str | None:
 
 def outcome_in_words(outcome: str) -> str:
     """Such as "length-for-age z-score", or else the column's own name."""
+    if " and " in str(outcome) and all(map(known_score, parts := re.split(", | and ", outcome))):
+        return " and ".join(map(outcome_in_words, parts))
     score = known_score(outcome)
     return f"{_SCORES[score]} z-score" if score else str(outcome)
 

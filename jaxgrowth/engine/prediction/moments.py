@@ -130,7 +130,7 @@ def _decays(layout: Layout, slots: Array, before: Array, visit: Array) -> Array:
 
 
 def decays(layout: Layout, slots: np.ndarray, visits: np.ndarray, device: str) -> np.ndarray:
-    """`[state, state, case]`: how the state at the second of two `visits` moves with the first's."""
+    """`[state, state, case]`: how the state at the later of two `visits` moves with the first."""
     work = partial(_decays, replace(layout, given=False))
     return in_lanes(work, [slots, *visits], 4 * CPU_WIDTH, device)
 

@@ -115,7 +115,11 @@ def _check_shared_measurements(bound: Bound) -> None:
     cohort = bound.cohort
     for column, outcome in product(bound.spec.model.visit_columns(), bound.spec.outcomes):
         shared = measurements_in(cohort, column) & measurements_in(cohort, outcome)
-        if shared and column != outcome and len(cohort.per_child(column)[1]):
+        if column == outcome:
+            raise ModelError(
+                f"The outcome {outcome} cannot also be an input or a term of its mean."
+            )
+        if shared and len(cohort.per_child(column)[1]):
             raise ModelError(
                 f"{column} and {outcome} both come from the measured {min(shared)}, so its errors "
                 f"would pass for an effect of one on the other. Leave {column} out of the model, "

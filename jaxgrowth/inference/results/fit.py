@@ -489,7 +489,7 @@ class Fit(Estimate):
     def _boundary_in_words(self) -> list[str]:
         usual = self._usual_zeros
         remarks = [
-            f"{x} is {'at its limit' if x.startswith('cor(') else 'zero'}, as it often is: {usual[x]}."
+            f"{x} is {'±1' if x.startswith('cor(') else 'zero'}, as it often is: {usual[x]}."
             for x in self.boundary
             if x in usual
         ]
