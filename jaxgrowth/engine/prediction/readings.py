@@ -25,7 +25,7 @@ def _n_normals(layout: Layout) -> int:
 def _readings(layout: Layout, slots: Array, block: Block) -> Array:
     """The block's last features are the normals."""
     system, size = RobustEffects.of(layout, slots).system([]), layout.n_outcomes
-    features, normals = jnp.split(block.features, [-_n_normals(layout)], axis=1)
+    features, normals = jnp.split(block.features, [block.features.shape[1] - _n_normals(layout)], 1)
     block = replace(block, features=features)
 
     def is_odd(row: Array | int, chance: Array) -> Array:

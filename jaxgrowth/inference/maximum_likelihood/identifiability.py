@@ -117,7 +117,7 @@ def _check_shared_measurements(bound: Bound) -> None:
         shared = measurements_in(cohort, column) & measurements_in(cohort, outcome)
         if column == outcome:
             raise ModelError(
-                f"The outcome {outcome} cannot also be an input or a term of its mean."
+                f"The outcome {outcome} cannot also be a term of the model."
             )
         if shared and len(cohort.per_child(column)[1]):
             raise ModelError(

@@ -62,9 +62,10 @@ def _of_term(spec: Specification, term: Term) -> str:
         if re.fullmatch(r"Intercept|mean(\([^:]*\))?", term.label):
             return "the mean where all its other terms are zero"
         covariate = re.sub(r"^(mean|level)(\([^:]*\))?:", "", term.label)
-        others = (
-            x for x in spec.structure.terms if x != term and x.parameter in spec.layout.linear
-        )
+        linear = spec.layout.linear
+        own = spec.structure.same_outcome(range(len(linear)))[linear.index(term.parameter)]
+        beside = np.array(linear)[own]
+        others = (x for x in spec.structure.terms if x != term and x.parameter in beside)
         shared = any(covariate in x.label.split(":") for x in others)
         where = "where its interactions are zero" if shared else "with the other terms held"
         return f"what {covariate} adds to the mean, {where}"

@@ -12,6 +12,7 @@ from jaxgrowth.errors import ModelError
 from jaxgrowth.inference.results.clusters import at_levels
 from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.models.specification import Bound, Population
+from jaxgrowth.data.cohort import Cohort
 
 
 def judge_visits(bound: Bound, populations: Sequence[Population], device: str) -> pd.DataFrame:
@@ -37,13 +38,14 @@ def judge_visits(bound: Bound, populations: Sequence[Population], device: str) -
     return frame.assign(**expected, probability=found[0, 2].clip(0, 1))
 
 
-def errors_in_words(errors: pd.DataFrame, n_visits: int, most: int = 10) -> Summary | str:
+def errors_in_words(errors: pd.DataFrame, cohort: Cohort, most: int = 10) -> Summary | str:
     """The head of `Estimate.likely_errors`, for a reader."""
     if errors.empty:
         return "No visit is likely to be a recording error."
-    title = f"Likely recording errors: {len(errors):,} of {n_visits:,} visits"
+    title = f"Likely recording errors: {len(errors):,} of {cohort.n_visits:,} visits"
     line = "The fit allows for them. Check them against the original records before removing any."
-    rest = [f"And {len(errors) - most:,} more: `jaxgrowth check -o FILE` writes all."]
-    # Ids come first, and are names: 11070 must not be shown as 11,070.
-    shown = errors.head(most).astype(dict.fromkeys(errors.columns[:-4], str))
+    how = "--json lists" if cohort.is_joint else "`jaxgrowth check -o FILE` writes"
+    rest = [f"And {len(errors) - most:,} more: {how} all."]
+    # Ids are names: 11070 must not be shown as 11,070.
+    shown = errors.head(most).astype(dict.fromkeys(cohort.id, str))
     return Summary.of(title, [line], shown.rename_axis("row"), rest * (len(errors) > most))

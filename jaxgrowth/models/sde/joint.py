@@ -28,7 +28,7 @@ _KINDS = {
     "start_sd": ("log", 0.5, "the SD of the deviation in {0} at the cohort's entry"),
     "start_cor": ("atanh", 1.0, "the correlation between the deviations at entry"),
     "measurement_sd": ("log", 1.5, "the SD of the error of measurement in {0}"),
-    "measurement_power": ("identity", 0.5, "the power of age in that SD, for {0}"),
+    "measurement_power": ("identity", 0.5, "the power of age in the SD of {0}'s error"),
     "measurement_cor": ("atanh", 1.5, "the correlation between the errors in {0} and {1}"),
     "outlier_sd": ("log", 1.0, "the SD of a gross error in {0}"),
     "outlier_cor": ("atanh", 1.0, "the correlation between gross errors in {0} and {1}"),
