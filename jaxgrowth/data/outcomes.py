@@ -59,19 +59,21 @@ def join_outcomes(cohorts: Sequence[Cohort]) -> Cohort:
     child = visits.groupby(list(first.id), observed=True).ngroup().to_numpy()
     roles = {role: name for cohort in cohorts for role, name in cohort.options.named().items()}
     return replace(
-        first,
+        as_joint(first, outcomes),
         visits=visits,
         offsets=np.append(np.flatnonzero(np.diff(child, prepend=-1)), len(visits)),
-        outcome=joint_name(outcomes),
-        outcomes=outcomes,
         audit=_audit(cohorts, visits.index),
         notes=tuple(dict.fromkeys(note for cohort in cohorts for note in cohort.notes)),
         options=replace(first.options, **roles),
     )
 
 
-def joint_name(outcomes: Sequence[str]) -> str:
-    return f"{', '.join(outcomes[:-1])} and {outcomes[-1]}"
+def as_joint(cohort: Cohort, outcomes: Sequence[str]) -> Cohort:
+    """With these of its columns as its outcomes, if there are any."""
+    if not outcomes:
+        return cohort
+    name = f"{', '.join(outcomes[:-1])} and {outcomes[-1]}"
+    return replace(cohort, outcome=name, outcomes=tuple(outcomes))
 
 
 def _audit(cohorts: Sequence[Cohort], kept: pd.Index) -> pd.DataFrame:

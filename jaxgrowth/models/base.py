@@ -76,6 +76,10 @@ class Model(Module):
         """The outcomes, if it is a model of several."""
         return ()
 
+    def view_of(self, cohort: Cohort) -> Cohort:
+        """What it is fitted to, given one outcome's part of a joint cohort."""
+        return cohort
+
     def suited_to(self, cohort: Cohort) -> tuple[Self, tuple[str, ...]]:
         """The model with `first_visit="auto"` resolved, and what the user should be told."""
         if self.first_visit != "auto":

@@ -18,6 +18,7 @@ from jaxgrowth.engine.prediction.forecasting import Request
 from jaxgrowth.engine.runtime import spread
 from jaxgrowth.errors import DataError, JaxgrowthError, ModelError, require_count
 from jaxgrowth.inference.estimands.numbers import checked_numbers
+from jaxgrowth.inference.estimands.outcomes import stacked
 from jaxgrowth.inference.estimands.visits import latest_visits, varying_columns
 from jaxgrowth.inference.intervals.limits import normal_quantile
 from jaxgrowth.inference.maximum_likelihood.fitting import fit_many
@@ -101,6 +102,13 @@ def cross_validate(
     """
     named, request = _named(models), make_request(threshold, level)._replace(scores=True)
     require_cohort(cohort)
+    if cohort.is_joint:
+        options: Any = {"horizons": horizons, "folds": folds, "origins": origins, "seed": seed}
+        options |= {"threshold": threshold, "level": level, "device": device}
+        each = {
+            x: cross_validate(named, own, **options) for x, own in cohort.each_outcome().items()
+        }
+        return stacked(each).reset_index(drop=True)
     given = cohort.n_visits
     for model in named.values():
         cohort = usable(model.modelled, cohort)[0]
@@ -133,7 +141,7 @@ def cross_validate(
         others = [cohort.select_children(fold != k) for k in some]
         for name, model in named.items():
             report(f"Folds up to {some[-1] + 1} of {folds}: {name}")
-            fits = fit_many([(model, own) for own in others], device=device)
+            fits = fit_many([(model, model.view_of(own)) for own in others], device=device)
             spread(partial(score, name), zip(some, fits))
     scored = np.asarray(np.isfinite(list(found.values())).all((0, 1)))
     found = {name: values[:, scored] for name, values in found.items()}
@@ -200,6 +208,7 @@ def _held_out(
     fitted: Fit, cohort: Cohort, held: np.ndarray, pairs: _Pairs, request: Request, device: str
 ) -> np.ndarray:
     """`_SCORED` for each pair, as `forecast` would give them, or NaN where it would give none."""
+    fitted = fitted.only(cohort.outcome)
     population, support = fitted.from_entry, fitted.support
     cohort = replace(cohort, visits=cohort.visits.reset_index(drop=True))
     bound, _ = bind_history(population.spec, support, cohort.select_children(held))

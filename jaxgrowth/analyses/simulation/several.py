@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.data.cohort import Cohort
-from jaxgrowth.data.outcomes import joint_name
 from jaxgrowth.errors import JaxgrowthError, listing
 
 
@@ -41,9 +40,3 @@ def for_outcomes(design: Design, outcomes: Sequence[str], has_effect: bool) -> D
 def planned(schedule: Cohort, outcomes: Sequence[str]) -> np.ndarray:
     """`[outcome, visit]`: a copied cohort's own values, with its gaps, or else zeros."""
     return schedule.visits.reindex(columns=outcomes, fill_value=0.0).to_numpy(float).T
-
-
-def as_joint(cohort: Cohort, outcomes: Sequence[str]) -> Cohort:
-    if not outcomes:
-        return cohort
-    return replace(cohort, outcome=joint_name(outcomes), outcomes=tuple(outcomes))

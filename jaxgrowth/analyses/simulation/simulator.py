@@ -17,6 +17,7 @@ from jaxgrowth.analyses.simulation.outcomes import Children, draw_outcomes
 from jaxgrowth.analyses.simulation.together import draw_together, encode_together
 from jaxgrowth.analyses.simulation.villages import Villages
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
+from jaxgrowth.data.outcomes import as_joint
 from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count, require_number
 from jaxgrowth.inference.maximum_likelihood.likelihood import resolve
@@ -258,7 +259,7 @@ class Simulator:
         cohort = replace(cohort, notes=("These data are simulated.", *self.notes), sources=sources)
         if own.villages.level_sd and not design.cluster:  # it is then part of a child's own level
             truth = {k: value for k, value in truth.items() if not k.startswith(("sd(", "cor("))}
-        return Draw(several.as_joint(cohort, self.model.joint_outcomes), truth, own.population.spec)
+        return Draw(as_joint(cohort, self.model.joint_outcomes), truth, own.population.spec)
 
     def _children(self, population: Population, plan: _Plan) -> Children:
         schedule, encoded = plan.schedule, plan.encoded

@@ -116,9 +116,7 @@ def _check_shared_measurements(bound: Bound) -> None:
     for column, outcome in product(bound.spec.model.visit_columns(), bound.spec.outcomes):
         shared = measurements_in(cohort, column) & measurements_in(cohort, outcome)
         if column == outcome:
-            raise ModelError(
-                f"The outcome {outcome} cannot also be a term of the model."
-            )
+            raise ModelError(f"The outcome {outcome} cannot also be a term of the model.")
         if shared and len(cohort.per_child(column)[1]):
             raise ModelError(
                 f"{column} and {outcome} both come from the measured {min(shared)}, so its errors "

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.data.options import spelled
+from jaxgrowth.data.outcomes import as_joint
 from jaxgrowth.errors import ModelError, listing, require_choice
 from jaxgrowth.models.base import Encoded, Encodings
 from jaxgrowth.models.parameters import OUTLIERS, Parameter, Structure, cluster_ratio
@@ -115,6 +116,9 @@ class JointSDE(GrowthSDE):
     @property
     def joint_outcomes(self) -> tuple[str, ...]:
         return tuple(self.outcomes)
+
+    def view_of(self, cohort: Cohort) -> Cohort:
+        return as_joint(cohort, cohort.outcomes)
 
     def suited_to(self, cohort: Cohort) -> tuple[Self, tuple[str, ...]]:
         if self.outcomes and self.first_visit != "auto":
