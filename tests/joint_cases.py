@@ -24,7 +24,7 @@ def cohort_of(frame, **options):
 
 def for_openmx():
     truth = Truth(share=0, age_offset=None, start=covariance([0.5, 0.72], 0.1))
-    return joint_exact.simulate(300, 1, truth, visits=12, gap=60, missing=0.1)
+    return joint_exact.simulate(200, 1, truth, visits=20, gap=24, missing=0.1)
 
 
 @cache

@@ -233,26 +233,30 @@ class JointSDE(GrowthSDE):
         return 2 * guess.scale[structure.layout.linear[: len(basis) : count]].repeat(count)
 
     def guess(self, structure: Structure, cohort: Cohort, features: Sequence[np.ndarray]) -> Guess:
-        """Each outcome's own, with no link between them."""
+        """Each outcome's own, with no cross-effects, and as correlated as their changes are."""
         size, names, typical = len(self.outcomes), structure.names, {}
         first = structure.layout.linear.start
         linear = names[first : first + structure.layout.n_linear // size]
         linear = tuple(x.replace(f"({self.outcomes[0]})", "", 1) for x in linear)
+        residuals, curves = [], super().mean_basis(structure, features[: -2 * size])
         for name, values in zip(self.outcomes, features[-size:]):
             own = [feature[~np.isnan(values)] for feature in features[: -2 * size]]
             for key, value in self._typical(cohort.only(name), own, linear).items():
                 typical[_of(key.replace("sd(start)", "start_sd"), name)] = typical[key] = value
+            residuals.append(values - [typical[x].mean for x in linear] @ curves)
             error = typical[key := f"measurement_sd({name})"].mean
             typical[key] = Typical(np.log(error or 1), 0.25)
         rates, sds = (
             np.exp([typical[_of(kind, name)].mean for name in self.outcomes])
             for kind in ("rate", "deviation_sd")
         )
-        units = np.ones(len(names))
+        units, partial = np.ones(len(names)), _partial_correlations(np.array(residuals), cohort)
         for k, (kind, *own) in enumerate(self._shape(_CLUSTER in names)):
             if kind == "drift":
                 units[k] = rates[own].max() * sds[own[0]] / sds[own[1]]
                 typical[names[k]] = Typical(0, units[k] / 6)
+            elif kind in ("shock_cor", "measurement_cor"):
+                typical[names[k]] = Typical(np.arctanh(partial[own[1], own[0]]), 0.25)
             elif kind == "cluster_ratio":
                 units[k] = sds[own[0]] / sds[0]
                 typical[names[k]] = Typical(units[k] / 2, units[k] / 4)
@@ -307,6 +311,15 @@ class JointSDE(GrowthSDE):
             f"y = mean(t) + level + D(t) + error in each outcome, with {mean}, "
             f"dD = A D pace dt + G sqrt(pace) dW and pace = {pace}"
         )
+
+
+def _partial_correlations(residuals: np.ndarray, cohort: Cohort) -> np.ndarray:
+    """Of the changes between visits, below the diagonal, as `JointGrowth` takes them."""
+    changes = np.nan_to_num(np.delete(np.diff(residuals), cohort.last[:-1], axis=1))
+    reach = 2 * np.quantile(np.abs(changes), 0.9, axis=1, keepdims=True)
+    gram = (changes := changes.clip(-reach, reach)) @ changes.T
+    factor = np.linalg.cholesky(gram + np.diag(0.05 * np.diag(gram) + 1e-300))
+    return factor / np.sqrt(np.cumsum(factor[:, ::-1] ** 2, axis=1)[:, ::-1] + 1e-300)
 
 
 def _of(label: str, outcome: str) -> str:

@@ -132,7 +132,7 @@ def test_a_study_recovers_the_cross_effects():
     table = jg.study(
         jg.Scenario(MODEL, design, NORMAL.params()), replicates=6, progress=False
     ).replicates
-    lead = table[table["estimand"] == "drift(zlen<-zwfl)"]
+    lead = table[table["term"] == "drift(zlen<-zwfl)"]
     assert len(lead) == 6 and abs(lead["estimate"].mean() - 0.8) < 3 * lead["se"].mean() / 6**0.5
 
 
