@@ -55,6 +55,7 @@ nav:
       - groups.md
       - clusters.md
       - child.md
+      - joint.md
       - velocity.md
       - comparison.md
       - bayesian.md

@@ -104,6 +104,11 @@ class Cohort:
         ----------
         outcome : str
             Its column. Visits that lack it are left out, and added to the `audit`.
+
+        Returns
+        -------
+        Cohort
+            The other outcomes stay in it as columns.
         """
         require_choice("outcome", outcome, self.outcomes or [self.outcome])
         absent, audit = self.visits[outcome].isna().to_numpy(), self.audit

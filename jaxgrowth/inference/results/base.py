@@ -96,6 +96,11 @@ class Estimate(Shown, ABC):
         ----------
         outcome : str
             One of the outcomes that were fitted.
+
+        Returns
+        -------
+        Fit or Posterior
+            With the same parameters, and results of that outcome.
         """
         if outcome == self.spec.outcome or self.whole:
             return self if outcome == self.spec.outcome else cast(Self, self.whole).only(outcome)
