@@ -52,6 +52,7 @@ def length_and_weight(n_children: int = 200, seed: int = 0) -> Cohort:
     Examples
     --------
     >>> jg.datasets.length_and_weight()
+    Cohort(zlen and zwfl by agedays in days: 200 children, 5,000 visits)
     """
     ages, groups = np.arange(25) * DAYS_PER_UNIT["months"], {"sex": ["F", "M"]}
     design = Design(
@@ -73,5 +74,6 @@ def length_and_weight_fit() -> Fit:
     Examples
     --------
     >>> jg.datasets.length_and_weight_fit().converged
+    True
     """
     return fit(JointSDE("1", measurement_error=True), length_and_weight())

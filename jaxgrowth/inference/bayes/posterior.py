@@ -51,7 +51,7 @@ class Posterior(Estimate):
         The sampler's own, each by chain and draw, under ArviZ's names.
     notes : tuple of str
         What was decided on the way, and any conflict between the data and a default prior.
-    spec, vectors, run, sample, bound, device, stored, result_ages
+    spec, vectors, run, sample, bound, device, stored, result_ages, whole
         For the package's own use.
 
     Examples

@@ -60,7 +60,9 @@ class Fit(Estimate):
         As `fit` was asked.
     nodes : int
         The size of the finest quadrature rule that was needed.
-    spec, vector, floor, vector_covariance, score_outer, ridge, sample, bound, stored, result_ages
+    spec, vector, floor, vector_covariance, score_outer, ridge
+        The estimates as the package keeps them.
+    sample, bound, stored, result_ages, whole
         For the package's own use.
 
     Examples

@@ -79,6 +79,7 @@ class JointSDE(GrowthSDE):
     Examples
     --------
     >>> jg.JointSDE(covariates={"level": "sex"}, without="zwfl<-zlen").describe()
+    'JointSDE without zwfl<-zlen'
     """
 
     _: KW_ONLY
