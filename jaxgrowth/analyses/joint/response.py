@@ -65,6 +65,11 @@ def response(
     >>> fit = jg.datasets.length_and_weight_fit()
     >>> table = jg.response(fit, 183, [274, 365])
     >>> table.query("cause != outcome")[["cause", "outcome", "age", "estimate"]].round(2)
+      cause outcome    age  estimate
+    2  zlen    zwfl  274.0      0.00
+    3  zlen    zwfl  365.0      0.00
+    4  zwfl    zlen  274.0     -0.10
+    5  zwfl    zlen  365.0     -0.12
     """
     query = query_of(fit, (*COLUMNS, "extrapolated"), by, at, level, extrapolate, draws, device)
     if len(fit.spec.outcomes) < 2:
