@@ -111,7 +111,7 @@ def fit(
         show_json(fit_summary(result) | record | {"likely_errors": errors})
     else:
         ranking = _ranking(record["comparison"]) if compare else None
-        listed = None if errors is None else errors_in_words(errors, result.n_visits)
+        listed = None if errors is None else errors_in_words(errors, cohort)
         parts = [
             found if search else None,
             summary,

@@ -42,7 +42,7 @@ def uncertainty_of(fit: Any, kind: str) -> Uncertainty:
         return Uncertainty(found.covariance, found.freedom)
     if not fit.model.allows_reml or fit.spec.layout.given:
         if bound.is_clustered:
-            return Uncertainty(covariance, fit.uncertainty(sandwich=True).freedom)
+            return Uncertainty(covariance, lambda x: fit.uncertainty(sandwich=True).freedom(x))
         # A level for each child makes differences between groups rest on the children's number.
         is_regression = fit.model.has_linear_mean and fit.spec.layout.random
         spare = max(spare_clusters(bound), 1) if is_regression else np.inf
