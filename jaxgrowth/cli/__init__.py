@@ -1,6 +1,8 @@
 """The command line. Commands import the library when they run, so that `--help` is quick."""
 
 import gc
+import os
+import sys
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
@@ -12,6 +14,7 @@ from jaxgrowth import __version__
 from jaxgrowth.cli.output import tell
 from jaxgrowth.errors import JaxgrowthError
 
+INTERRUPTED = 130  # the exit status after Ctrl-C
 COMMANDS = {
     **{name: name for name in ("demo", "fit", "zscores", "check")},
     **dict.fromkeys(["contrast", "recovery", "response", "prevalence", "episodes"], "results"),
@@ -65,5 +68,10 @@ def main() -> None:
     gc.set_threshold(20_000)
     try:
         app(prog_name="jaxgrowth")
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:  # every file is whole by now, so do not wait for the compiler
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        raise
     finally:
         gc.freeze()

@@ -49,8 +49,8 @@ def _recall(key: str, device: Any) -> Program | None:
 def _load(key: str, device: Any) -> Callable | None:
     if code := store.read(key):
         with suppress(jax.errors.JaxRuntimeError):
-            devices = xla_client.DeviceList((device,))
-            return _runner(device.client.deserialize_executable(code, devices), device)
+            load, devices = device.client.deserialize_executable, xla_client.DeviceList((device,))
+            return _runner(_to_the_end(partial(load, code, devices)), device)
     return None
 
 
