@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +11,10 @@ def pytest_configure(config):
     folder = config.cache.mkdir("jaxgrowth") if hasattr(config, "cache") else "off"
     os.environ.setdefault("JAXGROWTH_CACHE", str(folder))
     os.environ.setdefault("MPLBACKEND", "Agg")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores
+    gc.set_threshold(20_000)  # as on the command line
     # The tests' cohorts are small, so quicker compiling is worth slower kernels.
+    os.environ.setdefault("JAXGROWTH_HURRY", "1")
     config.addinivalue_line(
         "markers", "optimised: it runs its kernels for longer than they compile"
     )

@@ -94,6 +94,7 @@ def test_power_gives_the_librarys_table(plan, tmp_path):
     assert "<svg" in (tmp_path / "p.svg").read_text()
 
 
+@pytest.mark.optimised
 def test_power_with_a_start_asks_for_the_closed_forms_children(plan):
     options = "--start -1,1 --missed 0 --sizes 40,200 --replicates 60 --json"
     found = json.loads(run("power", plan, *options.split()).stdout)["sample_size"][0]

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from functools import partial
+from itertools import count
 from pathlib import Path
 from threading import Barrier
 from typing import NamedTuple
@@ -105,7 +107,7 @@ def test_a_folder_is_private_or_unused(home):
 
 
 def test_the_entries_longest_unused_make_room(home, monkeypatch):
-    monkeypatch.setattr(store, "MOST_BYTES", 3 * 10**5 + 100)
+    monkeypatch.setattr(store, "MOST_BYTES", 310_000)
     for age, key in enumerate("abc"):
         store.write(key, bytes(10**5))
         os.utime(home / f"{key}.kernel", (age, age))
@@ -209,6 +211,15 @@ def test_a_kernel_takes_what_jit_takes(home):
     assert kernel(jnp.multiply)(np.float32(2), 2.0).dtype == np.float32
 
 
+@computing("cpu")
+def test_a_large_constant_is_stored_with_its_program(new_run):
+    table = np.arange(1000.0)
+    look_up = partial(kernel(lambda k: jnp.asarray(table)[k]), 999)
+    assert [new_run(look_up, 999), new_run(look_up, 999)] == [["trace", "compile"], ["trace"]]
+    table = -table
+    assert new_run(look_up, -999) == ["trace", "compile"]
+
+
 def test_the_nesting_of_results_is_plain_data_that_names_only_our_records():
     class Theirs(NamedTuple):
         x: int
@@ -229,6 +240,7 @@ def test_a_long_run_frees_its_memory_maps(home, monkeypatch):
     shifted, counts = kernel(lambda x: x + 1), []
     monkeypatch.setattr(kernels, "FEW_PROGRAMS", 4)
     monkeypatch.setattr(kernels, "MOST_MAPS", 0)
+    monkeypatch.setattr(kernels, "_loads", count())
     for size in range(1, 10):
         assert shifted(np.zeros(size)).tolist() == [1] * size
         counts.append((len(kernels._loaded), len(jax.devices("cpu")[0].client.live_executables())))
@@ -238,12 +250,14 @@ def test_a_long_run_frees_its_memory_maps(home, monkeypatch):
 
 RUN = """
 import os, sys, numpy as np
+from jaxgrowth.engine.compiling import kernels
 from jaxgrowth.engine.runtime import computing, kernel, side_by_side, spread
 from jaxgrowth.inference.bayes.sampler.variational import _loss
 
 for os.environ["JAXGROWTH_CACHE"] in sys.argv[1:]:
-  with computing("cpu"):
-    print(kernel(_loss)((np.zeros(2), np.zeros((2, 2))), np.ones(2), np.ones(2)))
+    kernels._loaded.clear()
+    with computing("cpu"):
+        print(kernel(_loss)((np.zeros(2), np.zeros((2, 2))), np.ones(2), np.ones(2)))
 """
 
 

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable
 from contextlib import suppress
 from functools import update_wrapper
+from itertools import count
 from pathlib import Path
 from threading import Lock, Thread
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -19,7 +20,7 @@ Sequel = Callable[..., tuple | None] | None
 MOST_PROGRAMS = 512
 MOST_MAPS = 30_000
 """A program takes hundreds of memory maps, and Linux ends a process that needs over 65,530."""
-FEW_PROGRAMS = 16  # so few are not what fills the maps
+FEW_PROGRAMS = 8  # cannot fill the rest, so the maps are counted only after so many
 
 
 class _Signature(NamedTuple):
@@ -32,6 +33,7 @@ class _Signature(NamedTuple):
 
 _loaded: dict[_Signature, Program] = {}
 _locks: dict[_Signature, Lock] = {}
+_loads = count()
 
 
 class Kernel(Generic[R]):
@@ -94,7 +96,8 @@ def _is_for_jax(arrays: list[Any]) -> bool:
 
 def _make_room() -> None:
     """Drop every program if there are too many. Those in use come back from the cache."""
-    if len(_loaded) >= FEW_PROGRAMS and (len(_loaded) >= MOST_PROGRAMS or n_maps() > MOST_MAPS):
+    is_due = next(_loads) % FEW_PROGRAMS == 0 and len(_loaded) >= FEW_PROGRAMS
+    if is_due and (len(_loaded) >= MOST_PROGRAMS or n_maps() > MOST_MAPS):
         _loaded.clear()
         _locks.clear()
         gc.collect()

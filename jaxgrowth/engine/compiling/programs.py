@@ -9,7 +9,7 @@ import re
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -77,11 +77,11 @@ def _trace(
         return function(*by_position, **by_name)
 
     flat.__name__ = getattr(function, "__name__", "kernel")
-    with jax.default_device(device):
+    with jax.default_device(device), _embedding_constants():
         lowered = jax.jit(flat, keep_unused=True).lower(*types)
     text, results = lowered.as_text(), lowered.out_tree
     calls = set(re.findall(r"custom_call @\"?(\w+)", text))
-    hoists = "jax.const = true" in text  # jax 0.12 makes a large constant one more argument
+    hoists = "jax.const = true" in text  # a huge constant is one more argument
     needs_more_than_arguments = hoists or any("callback" in name for name in calls)
     if needs_more_than_arguments or not store.folder():
         compiled = _to_the_end(partial(lowered.compile, dict(options)))
@@ -93,6 +93,12 @@ def _trace(
         with suppress(keys.ForeignCode):
             store.write(key, json.dumps([program, outline(results), bool(calls)]).encode())
     return Program(run, results)
+
+
+def _embedding_constants() -> AbstractContextManager:
+    """For this thread. jax 0.12 otherwise keeps those of over a kilobyte out of the program."""
+    setting: Any = jax.config._value_holders.get("jax_embedded_constants_max_bytes")
+    return setting(2**24) if setting else nullcontext()
 
 
 def _compile(key: str, text: str, device: Any, options: Mapping[str, Any]) -> Callable:

@@ -15,6 +15,8 @@ MOST_BYTES = 2**29
 LEAST_BYTES = 2**16  # that an entry is counted as, which also bounds their number
 _SUFFIX = ".kernel"
 _OFF, _ON = {"off", "0", "false", "no", "none"}, {"on", "1", "true", "yes", ""}
+_room: dict[Path, int] = {}
+"""What this run may still write before it looks through the folder again."""
 
 
 def folder() -> Path | None:
@@ -53,7 +55,10 @@ def write(key: str, content: bytes) -> None:
     """Atomically, so runs may share the folder with no lock."""
     if home := folder():
         with suppress(OSError, JaxgrowthError):
-            _make_room(home, MOST_BYTES - len(content))
+            if _room.get(home, 0) < (size := max(len(content), LEAST_BYTES)):
+                _room[home] = size + MOST_BYTES // 64
+                _make_room(home, MOST_BYTES - _room[home])
+            _room[home] -= size
             with atomic_output(home / f"{key}{_SUFFIX}") as partial:
                 partial.write_bytes(_seal(key, content) + content)
 

@@ -45,6 +45,7 @@ def test_scores_equal_those_of_forecasts_made_by_hand():
     np.testing.assert_allclose(found[expected.columns], expected, rtol=2e-4)
 
 
+@pytest.mark.optimised
 def test_a_mixtures_scores_agree_with_its_quantiles():
     fit = cubic_fit()
     frame = pd.DataFrame({"id": 1, "agedays": [0, 700], "zwfl": [0.5, -2.5], "site": "SA"})
@@ -58,6 +59,7 @@ def test_a_mixtures_scores_agree_with_its_quantiles():
     assert found["log_score"][0] == pytest.approx(-np.log((cdf[31] - cdf[29]) / 0.4), abs=0.02)
 
 
+@pytest.mark.optimised
 def test_the_true_model_beats_the_last_value_and_covers():
     cohort = jg.datasets.two_site(300, seed=3)
     found = jg.cross_validate(

@@ -104,6 +104,7 @@ def noisy_mixture(params, days, y, ages, x):
     ("days", "y"),
     [([0], [0.4]), ([365], [-2.6]), ([3, 30, 95, 120, 200], [-1, -1.8, -2.4, -2.2, -3.9])],
 )
+@pytest.mark.optimised
 def test_the_cubic_sde_matches_a_dense_gaussian(days, y):
     fit, ages = cubic_fit(), np.array([days[-1] + 20, 500, 730])
     params = entry_params(fit)
@@ -169,6 +170,7 @@ def new_children():
 
 
 @pytest.mark.parametrize("months", [range(13), [12], [0]])
+@pytest.mark.optimised
 def test_intervals_cover_and_probabilities_are_calibrated(new_children, months):
     values = new_children.values.reshape(-1, 25)
     history = new_children.select(np.isin(np.rint(new_children.ages / MONTH), months))
@@ -191,6 +193,7 @@ def test_more_nodes_change_nothing(until):
     np.testing.assert_allclose(jg.forecast(cubic_fit(), history, ages)[COLUMNS], fine, atol=5e-4)
 
 
+@pytest.mark.optimised
 def test_a_child_is_the_same_alone_as_in_a_batch():
     cohort = jg.datasets.two_site(600, seed=2)
     history = cohort.select(cohort.ages < 30 + cohort.child % 7 * 90)

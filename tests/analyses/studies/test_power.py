@@ -16,6 +16,7 @@ def closed_form(n_children, visits, effect):
     return stats.nct.sf(1.96, n_children - 2, shift) + stats.nct.sf(1.96, n_children - 2, -shift)
 
 
+@pytest.mark.optimised
 def test_power_agrees_with_the_closed_form(trial, difference):
     grid = {"n_children": 100, "visits": [2, 9], "effects": [0, 0.5]}
     table = jg.power(*trial, term=ARM, method=difference, replicates=250, **grid).table
@@ -26,6 +27,7 @@ def test_power_agrees_with_the_closed_form(trial, difference):
     assert table.loc[1, ["lower", "upper"]].tolist() == pytest.approx(list(interval))
 
 
+@pytest.mark.optimised
 def test_the_search_finds_the_closed_forms_sample_size(trial, difference, tmp_path):
     options = {"term": ARM, "method": difference, "effects": 0.3, "checkpoint": tmp_path / "saved"}
     result = jg.power(*trial, replicates=200, **options)
@@ -39,6 +41,7 @@ def test_the_search_finds_the_closed_forms_sample_size(trial, difference, tmp_pa
 
 
 @pytest.mark.parametrize("source", ["start", "copied"])
+@pytest.mark.optimised
 def test_imposed_first_values_leave_the_closed_forms_power(trial, trial_fit, source):
     model, design, params = trial
     arguments = {

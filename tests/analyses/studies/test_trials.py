@@ -37,6 +37,7 @@ def village_variance(size=10, icc=0.1):
         (replace(VILLAGES, randomise="child", n_children=120, clusters=60), "last_visit", 1, 120),
     ],
 )
+@pytest.mark.optimised
 def test_power_matches_the_closed_forms(design, method, variance, units):
     sizes = {"n_children": design.n_children, "replicates": 200}
     result = jg.power(MODEL, design, PARAMS, effect=EFFECT, method=method, **sizes)
@@ -45,6 +46,7 @@ def test_power_matches_the_closed_forms(design, method, variance, units):
     assert np.mean(result.replicates["se"] ** 2) == pytest.approx(4 * variance / units, rel=0.06)
 
 
+@pytest.mark.optimised
 def test_the_search_finds_the_closed_forms_clusters(tmp_path):
     options = {"effect": EFFECT, "method": "last_visit", "checkpoint": tmp_path / "saved"}
     result = jg.power(MODEL, VILLAGES, PARAMS, replicates=80, **options)

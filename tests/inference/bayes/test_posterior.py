@@ -40,6 +40,7 @@ def test_the_jax_likelihood_refuses_single_precision_and_wrong_labels(likelihood
         likelihood({label: value for label, value in ou_truth.items() if label != "beta"})
 
 
+@pytest.mark.optimised
 def test_effects_drawn_at_fixed_parameters_have_the_moments_of_quadrature(likelihood, ou_truth):
     fit = replace(likelihood.fit, vector=likelihood.fit.spec.parameters.vector(ou_truth))
     count = 1000
@@ -49,6 +50,7 @@ def test_effects_drawn_at_fixed_parameters_have_the_moments_of_quadrature(likeli
     np.testing.assert_allclose((sds / fit.random_effects_sd).mean(), 1, atol=0.02)
 
 
+@pytest.mark.optimised
 def test_effect_draws_are_indexed_by_draw_and_child(ou_posterior):
     effects = ou_posterior.effect_draws(5)
     assert effects.index.names == ["draw", "id"] and effects.shape == (5 * 30, 2)

@@ -54,6 +54,7 @@ def posterior(alike):
     return jg.sample(jg.LMM("1"), as_cohort(alike), **options)
 
 
+@pytest.mark.optimised
 def test_a_boundary_fit_gives_the_posterior_of_a_grid(alike, posterior):
     assert jg.fit(jg.LMM("1"), as_cohort(alike)).boundary == ("sd(Intercept)",)
     middles = (np.arange(90) + 0.5) / 90
@@ -116,6 +117,7 @@ def test_a_sampler_that_fails_says_so_and_predicts_nothing(alike):
         jg.simulate(failed)
 
 
+@pytest.mark.optimised
 def test_divergences_under_the_default_step_are_tried_again(alike, monkeypatch):
     for name in ("EASY", "HARD"):
         monkeypatch.setattr(sampling, name, (150, 0.02))
@@ -143,6 +145,7 @@ def test_a_mixed_ou_recovers_the_truth(ou_posterior, ou_truth):
     assert pd.Series(ou_truth).between(summary["lower"], summary["upper"]).all()
 
 
+@pytest.mark.optimised
 def test_a_rule_that_is_too_coarse_is_replaced_and_sampled_again(mixed_ou, ou_cohort, monkeypatch):
     warm_up = sampling.nuts.warm_up
 

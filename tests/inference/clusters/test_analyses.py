@@ -87,6 +87,7 @@ def test_the_traced_likelihood_is_the_dense_one():
         likelihood.by_child(params)
 
 
+@pytest.mark.optimised
 def test_the_posterior_has_a_level_for_each_cluster():
     posterior = jg.sample(cases.LMM, cases.cohort(), chains=2, draws=600, progress=False)
     fit, table = cases.lmm_fit(reml=True), posterior.summary()

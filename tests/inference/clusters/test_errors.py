@@ -60,6 +60,7 @@ def test_the_sandwich_holds_for_a_rare_level(count):
     assert fit.degrees_of_freedom(sandwich=True)["rare"] == pytest.approx(welch, rel=0.1)
 
 
+@pytest.mark.optimised
 def test_a_real_trial_gives_its_published_effect(shared):
     columns = {"id": ["dataid", "childid"], "age": "aged", "age_unit": "days", "outcome": "laz"}
     cohort = jg.read_cohort(shared("data/washb.csv"), **columns, cluster="clusterid")

@@ -14,6 +14,7 @@ from tests.oracles import as_cohort, simulate_ou
 CUBIC = jg.PolynomialSDE(3, covariates={"a2": "arm"})
 
 
+@pytest.mark.optimised
 def test_intervals_cover_where_error_and_reversion_are_hard_to_tell_apart():
     found = np.array([covers(Plan("birth", "quarterly", 0.25, 200), seed) for seed in range(12)])
     assert (found[:, :3].sum(axis=0) >= [10, 10, 12]).all()

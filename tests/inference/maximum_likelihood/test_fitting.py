@@ -20,6 +20,7 @@ PLAIN_OU = jg.OU(measurement_error=False)
 
 @pytest.mark.parametrize("error", [0, 0.35])
 @pytest.mark.parametrize("enrol", [(0, 0), (365, 365), (0, 600)])
+@pytest.mark.optimised
 def test_defaults_recover_the_truth_whenever_children_enrol(enrol, error):
     frame = simulate_ou(7, n=3000, visits=9, enrol=enrol, half_life=40, error=error)
     fit = jg.fit(jg.OU(), as_cohort(frame))
@@ -67,6 +68,7 @@ def test_other_covariates_and_cohort_sizes_compile_nothing():
 
 
 @pytest.mark.parametrize("seed", [0, 5, 10, 15, 20, 25, 30, 35, 31, 46])
+@pytest.mark.optimised
 def test_varied_cohorts_converge(seed):
     model, frame = varied(seed)
     # With normal errors, the gross outliers of the last defeat a random rate.
@@ -218,6 +220,7 @@ def test_a_model_that_passes_through_every_visit_has_no_maximum():
 
 
 @pytest.mark.parametrize("seed", [0, 5, 15, 25])
+@pytest.mark.optimised
 def test_varied_cohorts_converge_with_outliers(seed):
     model, frame = varied(seed)
     assert jg.fit(model, as_cohort(frame)).converged

@@ -43,11 +43,13 @@ def check_sde(frame, group, key, expected):
 
 
 @pytest.mark.parametrize("key", ["exact", "laplace", "laplace_sigma2"])
+@pytest.mark.optimised
 def test_sde_on_the_simulated_cohort(key, simulated):
     check_sde(simulated, "site", key, SDE["simulated_460"][key])
 
 
 @pytest.mark.parametrize("key", SDE["content"])
+@pytest.mark.optimised
 def test_sde_on_content(key, shared):
     check_sde(shared("data/content.csv"), "ma1fe0", key, SDE["content"][key])
 

@@ -40,6 +40,7 @@ def test_each_problem_of_a_batch_reaches_its_own_top():
     assert not stalled.any()
 
 
+@pytest.mark.optimised
 def test_a_batch_of_weak_fits_gives_each_what_it_gets_alone():
     model = jg.PolynomialSDE(3, covariates={"a2": "arm"})
     cohorts = [as_cohort(simulate(Plan("birth", "quarterly", 0.25, 40), k)) for k in range(6)]
