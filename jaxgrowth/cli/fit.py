@@ -102,8 +102,10 @@ def fit(
 
     with progress.spinner(), result._done_once():
         is_robust = result.converged and result.spec.layout.memory
-        summary, errors = side_by_side(
-            result.summary, result.likely_errors if is_robust else lambda: None
+        summary, errors, _ = side_by_side(
+            result.summary,
+            lambda: result.likely_errors() if is_robust else None,
+            lambda: report and result.converged and result.residuals,  # which the page will want
         )
     if json:
         shown = {} if (posterior or result).failure else (posterior or result).results().parts()
@@ -202,6 +204,7 @@ def write_page(result: "Fit", path: Path, comparison: Any = None, posterior: Any
     from jaxgrowth.report.posterior import posterior_sections
     from jaxgrowth.report.predictive import predictive_section
 
-    sections = [predictive_section(own) for own in result.each_outcome().values() if own.converged]
+    with result._done_once():
+        sections = [predictive_section(x) for x in result.each_outcome().values() if x.converged]
     sections += posterior_sections(posterior) if posterior else []
     write_report(result, path, comparison=comparison, sections=sections)

@@ -4,6 +4,7 @@ It names no child, so it can be shared more freely than the data.
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any, TypeAlias, cast
 
 import pandas as pd
@@ -62,14 +63,23 @@ def write_report(
     >>> jg.write_report(fit, "report.html")
     """
     cohort = fit.bound.cohort if fit.bound else None
-    sources, failure = cohort.sources if cohort else (), getattr(fit, "failure", "")
+    sources = cohort.sources if cohort else ()
     check_output(path, sources)
     if cohort and isinstance(by, str) and by == "auto":
         by = few_groups(fit.spec, cohort, MOST_GROUPS)
     if cohort:
         group_children(cohort, by)  # a mistaken column is the caller's to hear of
     report("Writing the report")
-    if failure:
+    with fit._done_once() if isinstance(fit, Fit) else nullcontext():
+        parts = _sections(fit, comparison, by)
+    size = f"{fit.n_children:,} children and {fit.n_visits:,} visits"
+    title = f"{fit.model.describe()} for {outcome_in_words(fit.spec.outcome)}"
+    write_page(path, title, [*parts, *sections], subtitle=size, inputs=sources)
+
+
+def _sections(fit: Estimate, comparison: Comparison | None, by: By) -> list[Section]:
+    cohort = fit.bound.cohort if fit.bound else None
+    if failure := getattr(fit, "failure", ""):
         parts = [Section("Status", [Alert(f"The fit did not converge: {failure}."), ADVICE])]
     else:
         parts = results_sections(fit, by)
@@ -87,9 +97,7 @@ def write_report(
         if isinstance(fit, Fit) and fit.spec.layout.memory:
             parts.append(Section("Recording errors", _errors(fit)))
         parts += [_figures(own, by) for own in each]
-    size = f"{fit.n_children:,} children and {fit.n_visits:,} visits"
-    title = f"{fit.model.describe()} for {outcome_in_words(fit.spec.outcome)}"
-    write_page(path, title, [*parts, *sections], subtitle=size, inputs=sources)
+    return parts
 
 
 def _data(fit: Estimate, cohort: Cohort | None) -> Section:

@@ -98,7 +98,7 @@ def _trace(
 def _embedding_constants() -> AbstractContextManager:
     """For this thread. jax 0.12 otherwise keeps those of over a kilobyte out of the program."""
     setting: Any = jax.config._value_holders.get("jax_embedded_constants_max_bytes")
-    return setting(2**24) if setting else nullcontext()
+    return nullcontext() if setting is None else setting(2**24)
 
 
 def _compile(key: str, text: str, device: Any, options: Mapping[str, Any]) -> Callable:
