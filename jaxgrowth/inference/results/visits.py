@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.data.cohort import Cohort
 from jaxgrowth.engine.prediction.paths import Paths
 from jaxgrowth.engine.runtime import devices_for
 from jaxgrowth.errors import ModelError
 from jaxgrowth.inference.results.clusters import at_levels
 from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.models.specification import Bound, Population
-from jaxgrowth.data.cohort import Cohort
 
 
 def judge_visits(bound: Bound, populations: Sequence[Population], device: str) -> pd.DataFrame:
