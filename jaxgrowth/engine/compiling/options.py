@@ -34,7 +34,7 @@ hurried = ContextVar("hurried", default=bool(os.environ.get("JAXGROWTH_HURRY")))
 
 def for_cpu(arguments: tuple) -> dict[str, Any]:
     """A kernel's first argument is usually a Layout."""
-    has_outliers = arguments and getattr(arguments[0], "memory", 0)
+    has_outliers = any(getattr(first, "memory", 0) for first in arguments[:1])
     return USUAL | (HURRIED if hurried.get() else PLAIN_EMITTERS if has_outliers else {})
 
 

@@ -73,7 +73,7 @@ def _trace(
 
     # JAX keeps what it compiled for as long as the function lives, so each gets one of its own.
     def flat(*arrays: Any) -> Any:
-        by_position, by_name = tree.unflatten(arrays)
+        by_position, by_name = jax.tree.unflatten(tree, arrays)
         return function(*by_position, **by_name)
 
     flat.__name__ = getattr(function, "__name__", "kernel")

@@ -281,7 +281,7 @@ class SDE(Model):
             linked = {p.name: LINKS[p.link if p.natural else "identity"].unbound for p in self.own}
             names = self.named("rate", "shape", "linear")
             # NumPy where it will do, since JAX compiles each operation that it meets.
-            given = [t0, t1, x0, value, *(params[name] for name in names)]
+            given: list[Any] = [t0, t1, x0, value, *(params[name] for name in names)]
             given = [(jnp if isinstance(x, Array) else np).asarray(x, float) for x in given]
             given[4:] = [linked[k](x, x.__array_namespace__()) for k, x in zip(names, given[4:])]
             moments = slice_moments(self.process, is_log, *given)

@@ -47,7 +47,7 @@ def _begin(params: tuple) -> list[Array]:
 
 @kernel
 def _update(params: tuple, state: list[Array], noise: Array, slope: Array) -> tuple:
-    whole = jax.tree.structure((adam := _adam()).init(params)).unflatten(state)
+    whole = jax.tree.unflatten(jax.tree.structure((adam := _adam()).init(params)), state)
     step, whole = adam.update(jax.grad(_loss)(params, noise, slope), whole)
     params = jax.tree.map(jnp.add, params, step)
     return params, jax.tree.leaves(whole), _normal(params)
