@@ -33,6 +33,7 @@ from jaxgrowth.inference.results.clusters import cluster_levels
 from jaxgrowth.models.specification import Population
 
 DRAWS = 100
+MANY = 100  # children, from which the estimates' error is not worth a pass for each draw
 EARLY = "the model begins at the cohort's entry"
 _CHUNK_ROWS = 2**19
 
@@ -47,7 +48,7 @@ def smooth(
     *,
     level: float = 0.9,
     extrapolate: bool = False,
-    plug_in: bool = True,
+    plug_in: bool | None = None,
     draws: int = DRAWS,
     nodes: int | None = None,
     device: str | None = None,
@@ -69,8 +70,9 @@ def smooth(
         The probability of each interval.
     extrapolate : bool
         Whether to answer at ages far from those at which children were seen.
-    plug_in : bool
-        True takes a Fit's estimates as known. False mixes draws from their normal approximation.
+    plug_in : bool, optional
+        True takes a Fit's estimates as known. False mixes draws from their normal approximation,
+        which is the default for a fit to under 100 children.
     draws : int
         How many draws to mix, of those or of a Posterior's.
     nodes : int, optional
@@ -95,7 +97,7 @@ def smooth(
     reach = normal_quantile(level)
     require_count("nodes", 2 if nodes is None else nodes, 2, MAX_NODES)
     populations = populations_of(fit, draws)
-    if not plug_in:
+    if not (fit.n_children >= MANY if plug_in is None else plug_in):
         populations = fit.variation(draws).sample(draws, np.random.default_rng(0))
     grid = Grid(fit, history, ages, extrapolate, device)
 

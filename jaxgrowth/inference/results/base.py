@@ -10,6 +10,7 @@ from typing import Any, Self, cast
 import numpy as np
 import pandas as pd
 
+from jaxgrowth.data import nesting
 from jaxgrowth.data.cohort import Cohort, audit_table
 from jaxgrowth.data.standards.words import months
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_number
@@ -17,6 +18,7 @@ from jaxgrowth.files import PathLike
 from jaxgrowth.inference.estimands.headline import Headline, headline
 from jaxgrowth.inference.estimands.profiles import Basis
 from jaxgrowth.inference.estimands.variation import Draws, Variation
+from jaxgrowth.inference.estimands.visits import trait_columns
 from jaxgrowth.inference.results.clusters import within_variance
 from jaxgrowth.inference.results.glosses import glosses, has_null
 from jaxgrowth.inference.results.summary import Part, Shown, Summary, formatted
@@ -306,6 +308,20 @@ class Estimate(Shown, ABC):
             "coefficients": Part("Coefficients", formatted(table), table)
         }
 
+    @cached_property
+    def _unnamed_clusters(self) -> list[str]:
+        """Where a covariate looks as if it was given to whole villages, and they were not named."""
+        read = trait_columns(self.spec)
+        if not (self.bound and read) or self.spec.cluster is not None:
+            return []
+        found = nesting.constant_within(self.bound.cohort).items()
+        own = {group: [x for x in constant if x in read] for group, constant in found}
+        return [
+            nesting.in_words(k, constant)
+            for k, constant in own.items()
+            if constant and k not in read
+        ]
+
     def _summary(
         self,
         status: str,
@@ -321,7 +337,8 @@ class Estimate(Shown, ABC):
         size = f"{self.n_children:,} children, {self.n_visits:,} visits, ages {ages} months."
         size = f"{self.n_clusters:,} clusters, {size}" if self.n_clusters else size
         remarks = [*remarks, *self.notes, *(f"Left out {n:,} rows: {why}." for why, n in left_out)]
-        lead = [size, *[doubt] * bool(doubt and results.tables), *results.remarks]
+        lead = [size, *[doubt] * bool(doubt and results.tables), *self._unnamed_clusters]
+        lead += results.remarks
         if results.tables and spec.layout.given:
             lead.append("These describe the population that the children were chosen from.")
         if "p" in table:
