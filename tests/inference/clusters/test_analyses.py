@@ -105,6 +105,9 @@ def test_check_points_out_a_column_that_goes_by_village():
     assert "cluster='village' (--cluster village)" in str(found)
     assert jg.check_cohort(cases.cohort()).constant_within == {}
     assert jg.check_cohort(as_cohort(cases.frame().drop(columns="arm"))).constant_within == {}
+    warning = "All the children of one village have the same arm."
+    assert warning in jg.fit(cases.LMM, as_cohort(cases.frame())).summary()
+    assert warning not in cases.lmm_fit().summary()
 
 
 def test_a_true_value_is_smoothed_with_the_neighbours():
