@@ -16,6 +16,7 @@ import pandas as pd
 import jaxgrowth as jg
 from benchmarks.common import COLUMNS, in_processes
 from jaxgrowth.cli.model_options import ModelChoice
+from jaxgrowth.inference.maximum_likelihood.fitting import fit_many
 
 HALF_LIFE, EFFECT, LEVEL_SD, DEVIATION_SD = 90.0, 0.3, 0.8, 0.6
 GAPS = {"monthly": 30, "quarterly": 91, "six-monthly": 182}
@@ -58,43 +59,41 @@ def simulate(plan: Plan, seed: int) -> pd.DataFrame:
     return pd.DataFrame(columns | {"arm": ids % 2})
 
 
-def covers(plan: Plan, seed: int) -> tuple[bool, bool, bool, bool]:
-    """A fit that fails covers nothing."""
-    cohort = jg.read_cohort(simulate(plan, seed), **COLUMNS)
-    try:
-        fit = jg.fit(ModelChoice({"model": "sde", "covariates": ["arm"]}).build(cohort), cohort)
-    except jg.JaxgrowthError:
-        return False, False, False, False
+def sde_covers(plan: Plan, fit: jg.Fit) -> tuple[bool, bool]:
+    """The half-life, and the arm's effect on the drift."""
     (short, long), (low, high) = fit.half_life_interval(), fit.intervals().loc["a2:arm"]
-    effect = EFFECT * np.log(2) * 365.25 / HALF_LIFE  # on the drift
-    found = fit.converged and short < HALF_LIFE < long, fit.converged and low < effect < high
-    return *found, fit.converged, fit.model.first_visit == "given"
+    return short < HALF_LIFE < long, low < EFFECT * np.log(2) * 365.25 / HALF_LIFE < high
 
 
-def growth_covers(plan: Plan, seed: int) -> tuple[bool, bool, bool, bool]:
-    """For GrowthSDE: the value at two years of children at -2 at one year, and the arm's effect."""
-    cohort = jg.read_cohort(simulate(plan, seed), **COLUMNS)
-    try:
-        fit = jg.fit(jg.GrowthSDE(covariates={"level": "arm"}), cohort)
-        (later,) = jg.recovery(fit, 364, 728, start_z=-2, by=None, at={"arm": 0}).itertuples()
-    except jg.JaxgrowthError:
-        return False, False, False, False
+def growth_covers(plan: Plan, fit: jg.Fit) -> tuple[bool, bool]:
+    """The value at two years of children at -2 at one year, and the arm's effect."""
+    (later,) = jg.recovery(fit, 364, 728, start_z=-2, by=None, at={"arm": 0}).itertuples()
     shared = LEVEL_SD**2 + DEVIATION_SD**2 * 0.5 ** (364 / HALF_LIFE)
     slope = shared / (LEVEL_SD**2 + DEVIATION_SD**2 + plan.error**2)
     truth, (low, high) = path(728) + slope * (-2 - path(364)), fit.intervals().loc["level:arm"]
-    found = later.lower < truth < later.upper, low < EFFECT < high
-    return *found, fit.converged, fit.model.first_visit == "given"
+    return later.lower < truth < later.upper, low < EFFECT < high
 
 
 def measure(model: str, replicates: int, plan: Plan) -> np.ndarray:
-    attempt = growth_covers if model == "growth" else covers
-    return np.mean([attempt(plan, seed) for seed in range(replicates)], axis=0)
+    """The two coverages, and the shares that converged and that took first visits as given.
+
+    A fit that fails covers nothing.
+    """
+    covers = growth_covers if model == "growth" else sde_covers
+    choice = ModelChoice(
+        {"model": model, "covariates": ["level=arm" if model == "growth" else "arm"]}
+    )
+    cohorts = [jg.read_cohort(simulate(plan, seed), **COLUMNS) for seed in range(replicates)]
+    fits = fit_many([(choice.build(cohort), cohort) for cohort in cohorts])
+    worked = (fit for fit in fits if isinstance(fit, jg.Fit) and fit.converged)
+    found = [(*covers(plan, fit), True, fit.model.first_visit == "given") for fit in worked]
+    return np.sum(found, axis=0) / replicates
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=200)
-    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--children", type=int, nargs="+", default=[30, 120, 460])
     parser.add_argument("--gross", type=float, default=0.0)
     parser.add_argument("--model", choices=["sde", "growth"], default="sde")
