@@ -163,3 +163,11 @@ def test_what_does_not_suit_says_so():
     ]:
         with pytest.raises(jg.JaxgrowthError, match=words):
             call()
+
+
+def test_content_without_its_lead_reaches_the_higher_of_two_peaks(shared):
+    columns = {"id": "id", "age": "agedays", "age_unit": "days", "outcome": ["zlen", "zwfl"]}
+    cohort = jg.read_cohort(shared("data/content.csv"), **columns)
+    full, less = (jg.fit(replace(MODEL, without=x), cohort) for x in ((), "zlen<-zwfl"))
+    assert full.converged and less.converged and less.params["sd(level(zlen))"] > 0.5
+    assert full.table().loc["drift(zlen<-zwfl)", "lower"] > 0

@@ -31,8 +31,13 @@ class Program(NamedTuple):
 
 def find(function: Callable, arguments: tuple, device: Any, options: Mapping[str, Any]) -> Program:
     """`arguments` are those by position and those by name, with a type in place of each array."""
-    key = keys.call_key((function, arguments), device, options) if store.folder() else None
+    key = keys.call_key((function, arguments), device, options) if _is_kept(device) else None
     return (key and _recall(key, device)) or _trace(function, arguments, device, options, key)
+
+
+def _is_kept(device: Any) -> bool:
+    """Stored code is run by jaxlib's own calls, which are tested on a CPU alone."""
+    return device.platform == "cpu" and bool(store.folder())
 
 
 def _recall(key: str, device: Any) -> Program | None:
@@ -83,7 +88,7 @@ def _trace(
     calls = set(re.findall(r"custom_call @\"?(\w+)", text))
     hoists = "jax.const = true" in text  # a huge constant is one more argument
     needs_more_than_arguments = hoists or any("callback" in name for name in calls)
-    if needs_more_than_arguments or not store.folder():
+    if needs_more_than_arguments or not _is_kept(device):
         compiled = _to_the_end(partial(lowered.compile, dict(options)))
         return Program(lambda arrays: jax.tree.leaves(compiled(*arrays)), results)
 

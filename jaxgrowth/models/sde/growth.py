@@ -126,6 +126,7 @@ class GrowthSDE(SDE):
 
     has_linear_mean = keeps_every_part = True
     level_parameter = _LEVEL.name
+    _deviation_share = 0.85  # of the spread between children, at the start of a fit
     usual_zeros: ClassVar[Mapping[str, str]] = {
         "sd(level)": "the slow deviation alone accounts for the differences between children",
         "measurement_sd": "the deviation alone accounts for the changes between visits",
@@ -297,7 +298,7 @@ class GrowthSDE(SDE):
         # Half the variance of a change, robustly. Rounded values may often not change at all.
         change = max(np.quantile(np.abs(jumps), 0.68) ** 2 / 2, 1e-4 * sd**2)
         error = np.sqrt(0.4 * change) * bool(self.error_parameters)
-        deviation = sd * (0.85 if "level" in (self.random or ()) else 1)
+        deviation = sd * (self._deviation_share if "level" in (self.random or ()) else 1)
         rate = -np.log1p(-min((change - error**2) / deviation**2, 0.8)) / np.median(gaps)
         typical = typical_errors(cohort, moments) | {
             "rate": Typical(np.log(rate), 0.3),

@@ -88,6 +88,8 @@ class JointSDE(GrowthSDE):
     outcomes: Sequence[str] = ()
     correlated: bool = True
 
+    # From small levels, a fit can end on a far lower peak, with none and very slow deviations.
+    _deviation_share = 0.5
     meaning = (
         "A child's {outcome} are each the population's curve, plus a lasting level of the child's "
         "own, plus a deviation D. The deviations drift back to zero, and each may push the others. "
@@ -231,7 +233,7 @@ class JointSDE(GrowthSDE):
         self, basis: np.ndarray, guess: Guess, structure: Structure, spread: float
     ) -> Any:
         count = len(basis) // len(self.outcomes)
-        return 2 * guess.scale[structure.layout.linear[: len(basis) : count]].repeat(count)
+        return guess.scale[structure.layout.linear[: len(basis) : count]].repeat(count)
 
     def guess(self, structure: Structure, cohort: Cohort, features: Sequence[np.ndarray]) -> Guess:
         """Each outcome's own, with no cross-effects, and as correlated as their changes are."""
@@ -245,6 +247,8 @@ class JointSDE(GrowthSDE):
             for key, value in self._typical(cohort.only(name), own, linear).items():
                 typical[_of(key.replace("sd(start)", "start_sd"), name)] = typical[key] = value
             residuals.append(values - [typical[x].mean for x in linear] @ curves)
+            mean, scale, _ = typical[key := _of("level", name)]
+            typical[key] = Typical(mean, 1.7 * scale)
             error = typical[key := f"measurement_sd({name})"].mean
             typical[key] = Typical(np.log(error or 1), 0.25)
         rates, sds = (
