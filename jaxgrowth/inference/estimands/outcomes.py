@@ -22,7 +22,7 @@ def for_each_outcome(function: Callable[P, pd.DataFrame]) -> Callable[P, pd.Data
 
     @wraps(function)
     def run(*arguments: Any, **options: Any) -> pd.DataFrame:
-        source = arguments[0] if arguments else options.get(first)
+        source: Any = arguments[0] if arguments else options.get(first)
         if not getattr(source, "is_joint", False):
             return call(*arguments, **options)
         options.pop(first, None)

@@ -68,8 +68,8 @@ def check_design(bound: Bound) -> None:
             f"A model with outliers may have {MOST_JOINED} random effects on its mean. Use fewer, "
             "or normal errors."
         )
-    for own in cohort.each_outcome().values():
-        _check_outcome(own, layout)
+    for part in cohort.each_outcome().values():
+        _check_outcome(part, layout)
     _check_shared_measurements(bound)
     if (n_terms := cohort.n_visits) <= spec.parameters.size:
         raise ModelError(f"{n_terms} visits cannot identify {spec.parameters.size} parameters.")

@@ -78,7 +78,9 @@ class JointGrowth(Process):
         return settle(
             _Shape(
                 Coupled.of(drift, _covariance(shocks, named("shock_cor"))),
-                *map(covariance, ("start", "measurement", "outlier")),  # type: ignore[arg-type]
+                covariance("start"),
+                covariance("measurement"),
+                covariance("outlier"),
                 positive("age_offset"),
                 list(named("measurement_power").values()),
                 [1.0, *ratios] * bool(ratios),
