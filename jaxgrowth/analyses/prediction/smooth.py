@@ -98,7 +98,7 @@ def smooth(
     require_count("nodes", 2 if nodes is None else nodes, 2, MAX_NODES)
     populations = populations_of(fit, draws)
     if not (fit.n_children >= MANY if plug_in is None else plug_in):
-        populations = fit.variation(draws).sample(draws, np.random.default_rng(0))
+        populations = fit.variation(draws).balanced(draws)
     grid = Grid(fit, history, ages, extrapolate, device)
 
     @cache

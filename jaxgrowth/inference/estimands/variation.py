@@ -64,6 +64,10 @@ class Variation(ABC):
     def sample(self, count: int, rng: np.random.Generator) -> list[Population]:
         """`count` populations that the data leave plausible."""
 
+    def balanced(self, count: int) -> list[Population]:
+        """As `sample`, for averaging over, and always the same."""
+        return self.sample(count, np.random.default_rng(0))
+
 
 class Draws(Variation):
     """Equally likely populations."""
@@ -153,3 +157,8 @@ class Linearised(Variation):
         root = root_of(self.whole_covariance)
         vectors = self.population.vector + rng.standard_normal((count, len(root))) @ root
         return [self.population._replace(vector=vector) for vector in vectors]
+
+    def balanced(self, count: int) -> list[Population]:
+        """In opposite pairs, so that the luck of the draws does not move a mean."""
+        half, centre = super().balanced(-(-count // 2)), self.population.vector
+        return [*half, *(each._replace(vector=2 * centre - each.vector) for each in half)]

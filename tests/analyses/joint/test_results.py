@@ -146,6 +146,7 @@ def test_cross_validation_scores_each_outcome():
     assert (crps["joint"] < crps["last value"]).all()
 
 
+@pytest.mark.filterwarnings("ignore:The normal approximation")
 def test_a_posterior_agrees_with_the_fit():
     posterior = jg.sample(MODEL, fit().data.cohort, method="svi", draws=200, progress=False)
     found, expected = (

@@ -71,7 +71,7 @@ def test_growth_with_normal_errors_is_its_dense_gaussian():
     )
     mean, covariance, errors = dense(DAYS + AGES, p)
     mean, left = conditioned(mean, covariance, errors[: len(DAYS)], np.array(VALUES))
-    found = jg.smooth(known, child(DAYS, VALUES), AGES)
+    found = jg.smooth(known, child(DAYS, VALUES), AGES, plug_in=True)
     np.testing.assert_allclose(found[["mean", "sd"]].T, [mean, np.diag(left) ** 0.5], 0, 1e-8)
 
 
@@ -86,14 +86,14 @@ def test_a_child_learns_from_its_cluster(trial):
     )
     whole = np.tile(level, 2), np.tile(true, (2, 2)), p["residual_sd"] ** 2 / 5
     mean, left = conditioned(*whole, cohort.values.reshape(-1, 5).mean(1))
-    found = jg.smooth(fit, ages=4)
+    found = jg.smooth(fit, ages=4, plug_in=True)
     assert p["sd(cluster)"] > 0.2
     np.testing.assert_allclose(found[["mean", "sd"]].T, [mean, np.diag(left) ** 0.5], 0, 1e-7)
 
 
 def test_independent_residuals_are_no_part_of_the_true_value(trial_fit):
     p, cohort = trial_fit.params, trial_fit.data.cohort
-    found = jg.smooth(trial_fit, ages=[3, 4])
+    found = jg.smooth(trial_fit, ages=[3, 4], plug_in=True)
     treated = cohort.per_child("arm")[0] == "treated"
     level = p["Intercept"] + p["arm[T.treated]"] * treated.to_numpy()
     sd = (p["sd(Intercept)"] ** -2 + 5 * p["residual_sd"] ** -2) ** -0.5
@@ -132,7 +132,7 @@ def test_a_random_rate_and_noise_with_inputs_are_summed_over():
     distance = (miss * np.linalg.solve(measured, miss[..., None])[..., 0]).sum(1)
     weights = softmax(np.log(weights) - (distance + np.linalg.slogdet(measured)[1]) / 2)
     mean, covariance = pooled(weights, *conditioned(mean, covariance, 0.09, history.values))
-    found = jg.smooth(known, history, days[::2])
+    found = jg.smooth(known, history, days[::2], plug_in=True)
     np.testing.assert_allclose(found["mean"], mean, atol=2e-3)
     np.testing.assert_allclose(found["sd"] ** 2, np.diag(covariance), atol=2e-3)
     drawn = jg.draw_trajectories(known, copies(history), days[::2], count=1, plug_in=True)
@@ -178,3 +178,9 @@ def test_units_say_what_they_lack():
         jg.in_units(table, child([30], [0.0]), length=60)
     with pytest.raises(jg.DataError, match="not known as a WHO z-score"):
         jg.in_units(table, replace(history, outcome="z"))
+
+
+def test_a_small_fit_carries_the_error_of_its_estimates(trial_fit):
+    found, known = (jg.smooth(trial_fit, ages=3, plug_in=x) for x in (None, True))
+    assert trial_fit.n_children < 100 and (found["sd"] > known["sd"]).all()
+    assert (abs(found["mean"] - known["mean"]) < 0.03 * known["sd"]).all()

@@ -112,7 +112,7 @@ def test_check_points_out_a_column_that_goes_by_village():
 
 def test_a_true_value_is_smoothed_with_the_neighbours():
     fit, history = cases.lmm_fit(), cases.frame().query("id < 30").assign(x=lambda x: x["x"] * 0)
-    found = jg.smooth(fit, as_cohort(history, cluster="village"), [200])
+    found = jg.smooth(fit, as_cohort(history, cluster="village"), [200], plug_in=True)
     mean, sd = dense_forecast(fit, history, history.drop_duplicates("id").assign(agedays=200))
     np.testing.assert_allclose(found["mean"], mean, atol=1e-8)
     np.testing.assert_allclose(np.hypot(found["sd"], fit.params["residual_sd"]), sd, 1e-6)

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import jaxgrowth as jg
-from benchmarks.validate_defaults import HALF_LIFE, Plan, covers, simulate
+from benchmarks.validate_defaults import HALF_LIFE, Plan, measure, simulate
 from jaxgrowth.models.default import default_degree
 from jaxgrowth.models.first_visit import cut_off_side, entry_day
 from jaxgrowth.models.specification import bind
@@ -16,8 +16,8 @@ CUBIC = jg.PolynomialSDE(3, covariates={"a2": "arm"})
 
 @pytest.mark.optimised
 def test_intervals_cover_where_error_and_reversion_are_hard_to_tell_apart():
-    found = np.array([covers(Plan("birth", "quarterly", 0.25, 200), seed) for seed in range(12)])
-    assert (found[:, :3].sum(axis=0) >= [10, 10, 12]).all()
+    found = measure("sde", 12, Plan("birth", "quarterly", 0.25, 200))
+    assert (np.rint(12 * found[:3]) >= [10, 10, 12]).all()
 
 
 def test_a_weak_rate_has_the_interval_of_its_profile_likelihood():
