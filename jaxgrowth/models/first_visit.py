@@ -71,6 +71,14 @@ def rounded_age(age: float, ages: np.ndarray, step: float) -> float:
     return round(float(np.ceil(age / step - 1e-9) * step), 9) + 0.0
 
 
+def _drawn_in(values: np.ndarray) -> np.ndarray:
+    """Sorted, and within Tukey's fences. A child enrolled by a gross error would hide the cut."""
+    values, spare = np.sort(values), len(values) // 100
+    values = values.clip(values[spare], values[-1 - spare])
+    low, high = np.quantile(values, [0.25, 0.75])
+    return values.clip(low - 1.5 * (high - low), high + 1.5 * (high - low))
+
+
 def cut_off_side(cohort: Cohort) -> str:
     """Whether first values are plainly cut off from "above" or "below", or else nothing.
 
@@ -80,8 +88,7 @@ def cut_off_side(cohort: Cohort) -> str:
     followed = cohort.counts > 1
     if (count := np.count_nonzero(followed)) < 15:
         return ""
-    first, last = (np.sort(cohort.values[rows[followed]]) for rows in (cohort.first, cohort.last))
-    first, last = (x.clip(x[count // 100], x[-1 - count // 100]) for x in (first, last))
+    first, last = (_drawn_in(cohort.values[rows[followed]]) for rows in (cohort.first, cohort.last))
     if not first.std() < last.std() * np.exp(-1.3 / np.sqrt(count)):
         return ""
     # A normal sample reaches over 2 SDs, one cut at its middle 1.3, and a narrow band under 1.7.

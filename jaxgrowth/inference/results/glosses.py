@@ -23,6 +23,7 @@ _BY_ROLE = {
     "linear": "a term of the drift",
     "start": "the value at the cohort's entry",
 }
+_OF_MEAN = re.compile(r"^mean(\([^:]*\))?:")
 _BASIS = re.compile(r"\)\[\d+\]")  # as in ns(t, df=4)[2]
 
 
@@ -95,5 +96,5 @@ def has_null(spec: Specification) -> np.ndarray:
     plain = {x.label for x in structure.terms if not is_effect(x) or _BASIS.search(x.label)}
     # Beside its own curve, a covariate's effect is that at the spline's bound, beyond the data.
     curved = {part for label in plain if _BASIS.search(label) for part in label.split(":")}
-    plain |= {x.label for x in structure.terms if x.label.removeprefix("mean:") in curved}
+    plain |= {x.label for x in structure.terms if _OF_MEAN.sub("", x.label) in curved}
     return np.array([label not in plain for label in spec.parameters.labels])

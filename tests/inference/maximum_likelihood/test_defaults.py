@@ -133,3 +133,10 @@ def test_a_trial_in_selected_children_is_told_that_its_start_is_free():
         for start in ({}, {"start": "1"})
     )
     assert "start=1" in free and "start=1" not in alike
+
+
+def test_children_enrolled_by_a_gross_error_do_not_hide_the_cut_off():
+    for entry, least, most in (("selected", 36, 40), ("birth", 0, 1)):
+        frames = (simulate(Plan(entry, "six-monthly", 0.25, 30, 0.01), seed) for seed in range(40))
+        rules = [jg.OU().suited_to(as_cohort(frame))[0].first_visit for frame in frames]
+        assert least <= rules.count("given") <= most
