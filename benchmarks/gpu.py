@@ -1,6 +1,6 @@
 """The GPU against the same machine's CPU, for speed and agreement.
 
-usage: python -m benchmarks.gpu [fit] [growth] [clusters] [million] [study] [streams] [nuts]
+usage: python -m benchmarks.gpu [fit] [growth] [joint] [clusters] [million] [study] [streams] [nuts]
 
 It runs from a checkout that is not installed. Times are warm, except for work that takes over 25
 seconds, which runs once.
@@ -17,6 +17,7 @@ import numpy as np
 import jaxgrowth as jg
 from benchmarks import bench_clusters, bench_growth, bench_study
 from benchmarks.common import COLUMNS, once, paper_cohort, paper_model
+from benchmarks.peers import joint_exact
 from jaxgrowth.engine.runtime import find_devices, n_cores
 
 LONG = 25
@@ -72,6 +73,13 @@ def growth(sizes: Sequence[int] = (460, 4600, 46_000)) -> None:
         fits("GrowthSDE", jg.GrowthSDE(), jg.read_cohort(frame, **bench_growth.OPTIONS))
 
 
+def joint(sizes: Sequence[int] = (460, 46_000)) -> None:
+    for n in sizes:
+        frame = joint_exact.simulate(n, 1, joint_exact.Truth())
+        cohort = jg.read_cohort(frame, **COLUMNS | {"outcome": ["zlen", "zwfl"]})
+        fits("JointSDE", jg.JointSDE(), cohort)
+
+
 def clusters(n_children: int = 46_000) -> None:
     cohort = jg.read_cohort(bench_clusters.in_villages(n_children), **COLUMNS, cluster="village")
     for name, model in bench_clusters.MODELS.items():
@@ -118,7 +126,7 @@ def nuts() -> None:
 
 
 def main() -> None:
-    suite = {f.__name__: f for f in (fit, growth, clusters, million, study, streams, nuts)}
+    suite = {f.__name__: f for f in (fit, growth, joint, clusters, million, study, streams, nuts)}
     print(f"{find_devices('gpu')[0].device_kind}, {n_cores()} CPU cores, jax {jax.__version__}\n")
     print("| Work | GPU | GPU, first run | CPU | Ratio | Largest difference |")
     print("|---" * 6 + "|")

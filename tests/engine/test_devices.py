@@ -14,7 +14,7 @@ from jaxgrowth.engine import blocks, runtime, sharing
 from jaxgrowth.engine.likelihood import marginal
 from jaxgrowth.inference.bayes.child_effects import draw_effects
 from jaxgrowth.inference.maximum_likelihood import fitting
-from tests import cluster_cases, growth_cases
+from tests import cluster_cases, growth_cases, joint_cases
 from tests.oracles import as_cohort, simulate_ou
 
 SCRIPT = """
@@ -142,6 +142,12 @@ def test_a_gpu_agrees_on_a_large_cohort_with_or_without_clusters(model, cluster)
     frame = growth_cases.frame(blocks.LARGE_COHORT, 1, visits=12)
     cohort = as_cohort(cluster_cases.in_villages(frame, 200), cluster=cluster)
     assert_close(*(jg.fit(model, cohort, device=device).table() for device in ("gpu", "cpu")))
+
+
+@needs_gpu
+def test_a_gpu_agrees_on_a_joint_fit():
+    cohort = joint_cases.cohort_of(joint_cases.frame())
+    assert_close(*(jg.fit(jg.JointSDE(), cohort, device=x).table() for x in ("gpu", "cpu")))
 
 
 @needs_gpu

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.linalg import expm
 
@@ -16,7 +17,7 @@ from jaxgrowth.engine.runtime import find_devices
 from jaxgrowth.engine.state_space.coupled import Coupled
 from jaxgrowth.engine.state_space.outliers import after_visits
 from jaxgrowth.models.specification import Population, bind
-from tests.joint_cases import MODEL, NORMAL, ROBUST, cohort_of, fit, for_openmx, frame
+from tests.joint_cases import MODEL, NORMAL, ROBUST, cohort_of, fit, for_openmx, frame, given
 
 DRIFTS = {
     "real eigenvalues": [[-2.0, 0.8], [0.3, -4.0]],
@@ -100,6 +101,21 @@ def test_a_fit_recovers_the_truth_and_compare_tests_each_direction():
         test = jg.compare([less, full]).dropna(subset="p").iloc[0]
         wald = (full.params / full.se)[f"drift({link})"] ** 2
         assert test["df"] == 1 and 2 * (full.loglik - less.loglik) == pytest.approx(wald, rel=0.35)
+
+
+def test_the_default_allows_for_outliers_and_finds_them_as_the_full_sum_does():
+    truth = ROBUST._replace(share=0.03)
+    visits = joint_exact.simulate(250, 5, truth, visits=7, gap=45, missing=0.1)
+    found, true = jg.fit(jg.JointSDE("1"), cohort_of(visits)), pd.Series(truth.params())
+    assert found.converged and (abs(found.params - true) / found.se).max() < 3.5
+    at_truth = replace(found, vector=found.spec.parameters.vector(true))
+    errors = at_truth.likely_errors()
+    assert {"zlen", "expected_zlen", "zwfl", "expected_zwfl"} < set(errors)
+    for who in errors["id"][:3]:
+        child = visits[visits["id"] == who]
+        odd, chances, *_ = given(truth, child["agedays"], child[["zlen", "zwfl"]], 400)
+        ours = at_truth.outlier_probability[child.index]
+        np.testing.assert_allclose(ours, (chances @ odd)[:-1], atol=0.02)
 
 
 def test_the_outcomes_order_and_units_change_nothing():

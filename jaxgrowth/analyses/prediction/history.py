@@ -45,7 +45,7 @@ def usable_history(
     bound, unused = bind_history(fit.populations(1)[0].spec, support, history)
     cohort, foreign = bound.cohort, np.zeros(bound.cohort.n_children, bool)
     for name, own in cohort.each_outcome().items():
-        if own.n_visits and not (fit.is_joint and name not in bound.spec.outcomes):
+        if own.n_visits:
             part = bound.only(name) if fit.is_joint else bound
             if (odd := _in_other_units(part, fit, device)).any():
                 foreign |= cohort.ids.isin(part.cohort.ids[odd])
@@ -77,9 +77,8 @@ def bind_history(spec: Specification, support: Support, history: Cohort) -> tupl
     """The visits that the model can use, and by input row why it cannot use the others."""
     fitted, given = (who_score(name) or key(name) for name in (spec.outcome, history.outcome))
     if len(spec.outcomes) > 1:
-        if not set(history.outcomes or [history.outcome]) & set(spec.outcomes) or (
-            not spec.is_joint and history.outcome != spec.outcome
-        ):
+        is_other = not spec.is_joint and history.outcome != spec.outcome
+        if is_other or not set(history.outcomes or [history.outcome]) <= set(spec.outcomes):
             raise DataError(
                 f"The results are for {spec.outcome}, but the history has {history.outcome}. Read "
                 "it with the same outcomes, under the same names."

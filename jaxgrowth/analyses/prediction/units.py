@@ -59,7 +59,9 @@ def in_units(
     require_cohort(history)
     if not (isinstance(table, pd.DataFrame) and {"id", "age"} < set(table.columns)):
         raise DataError("in_units takes a table from forecast, smooth or draw_trajectories.")
-    if "outcome" in table and length is None:
+    if "outcome" in table:
+        if length is not None:
+            raise DataError("A joint table has its own lengths. Leave `length` out.")
         return _jointly(table, history, sex, male)
     history.require_one_outcome()
     if (score := known_score(history.outcome)) is None:
@@ -115,11 +117,8 @@ def _jointly(table: pd.DataFrame, history: Cohort, sex: str | None, male: Any) -
             parts[name][["lower_kg", "upper_kg"]] = interval_of(weight, rows, beside).T
     joined = pd.concat(parts.values()).sort_index()
     last = [name for name in ("extrapolated", "note") if name in table]
-    added = {
-        name: joined[name].array
-        for name in [*joined.columns.difference(table.columns, False), *last]
-    }
-    return table.drop(columns=last).assign(**added)
+    added = [*joined.columns.difference(table.columns, sort=False), *last]
+    return table.drop(columns=last).assign(**{name: joined[name].array for name in added})
 
 
 def _lengths_kept(

@@ -161,6 +161,7 @@ class JointSDE(GrowthSDE):
         return encoded._replace(features=[*encoded.features, *weights, *values])
 
     def _shape(self, clustered: bool) -> dict[Key, Parameter]:
+        """The parameters of the process. A cross-effect that is left out is one with no term."""
         size, names, ages = range(len(self.outcomes)), self.outcomes, self.pace == "falling"
         who: dict[str, list] = {kind: [(k,) for k in size] for kind in _KINDS}
         who |= {kind: list(combinations(size, 2)) for kind in _KINDS if kind.endswith("_cor")}
@@ -184,6 +185,7 @@ class JointSDE(GrowthSDE):
         shape, curves = self._shape(clustered), curve_names(encodings)
         alone = [Parameter(name, "linear") for name in ["level", *(f"mean:{x}" for x in curves)]]
         linear = [Parameter(_of(p.name, name), "linear") for name in self.outcomes for p in alone]
+        # The engine's own noise and outlier SD get no terms, so they stay at 1.
         outliers = [OUTLIERS[0], Parameter("", "outlier", "log")]
         outliers *= self.measurement_error == "robust"
         parameters = [*shape.values(), Parameter("", "noise", "log"), *outliers, *linear]
@@ -197,17 +199,16 @@ class JointSDE(GrowthSDE):
             if not (name in left_out or (kind == "drift" and "all" in self.without)):
                 terms.append((name, name, 0))
                 terms += [(f"{name}:{label}", name, k) for k, label in covariates.get(kind, [])]
-        n_drifts, means = (
-            sum(x.startswith("drift(") for x, *_ in terms),
-            self._terms(alone, encodings),
-        )
+        # The cross-effects are shown first, and then each outcome's mean.
+        n_drifts = sum(label.startswith("drift(") for label, *_ in terms)
+        means = self._terms(alone, encodings)
         terms[n_drifts:n_drifts] = [
             (_of(label, name), _of(owner, name), k)
             for name in self.outcomes
             for label, owner, k in means
         ]
         structure = Structure.of(
-            JointGrowth(tuple(shape), len(self.outcomes), len(curves), self._years),
+            JointGrowth(tuple(shape), size := len(self.outcomes), len(curves), self._years),
             parameters,
             [(label, position[name], k) for label, name, k in terms],
             [position[_of("level", name)] for name in self.outcomes if self.random],
@@ -215,9 +216,7 @@ class JointSDE(GrowthSDE):
             first_visit="stationary",
             given=self.first_visit_rule.conditioned,
         )
-        layout = replace(
-            structure.layout, n_states=len(self.outcomes), n_outcomes=len(self.outcomes)
-        )
+        layout = replace(structure.layout, n_states=size, n_outcomes=size)
         return structure._replace(layout=layout, cluster=position.get(_CLUSTER))
 
     def structure_in_clusters(self, encodings: Encodings) -> Structure:
@@ -245,6 +244,7 @@ class JointSDE(GrowthSDE):
         for name, values in zip(self.outcomes, features[-size:]):
             own = [feature[~np.isnan(values)] for feature in features[: -2 * size]]
             for key, value in self._typical(cohort.only(name), own, linear).items():
+                # The bare names serve for what the outcomes share.
                 typical[_of(key.replace("sd(start)", "start_sd"), name)] = typical[key] = value
             residuals.append(values - [typical[x].mean for x in linear] @ curves)
             mean, scale, _ = typical[key := _of("level", name)]

@@ -47,6 +47,18 @@ def test_a_forecast_and_a_smooth_are_the_dense_gaussians():
             np.testing.assert_allclose(table["p_below_both"], both, atol=1e-4)
 
 
+def test_a_history_may_lack_an_outcome_but_not_hold_a_strange_one():
+    visits, columns = history().to_frame(), {"id": "id", "age": "agedays", "age_unit": "days"}
+    lengths = jg.read_cohort(visits, **columns, outcome="zlen")  # whose zwfl was never checked
+    _, _, (mean,), _ = given(NORMAL, DAYS, np.multiply(VALUES, [1, np.nan]), 240)
+    np.testing.assert_allclose(jg.forecast(known(NORMAL), lengths, 240)["mean"], mean, atol=1e-6)
+    other = jg.read_cohort(
+        visits.rename(columns={"zwfl": "whz"}), **columns, outcome=["zlen", "whz"]
+    )
+    with pytest.raises(jg.DataError, match="under the same names"):
+        jg.forecast(fit(), other, 240)
+
+
 def test_with_outliers_a_forecast_is_the_full_sums():
     values, truth = [*VALUES[:3], [-2.2, -1.4]], ROBUST._replace(share=0.02)
     odd, chances, means, left = given(truth, DAYS, values, 180)
