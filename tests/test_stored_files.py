@@ -37,6 +37,15 @@ def test_a_saved_result_gives_the_same_figures(version, name):
     assert figures(jg.load(version / f"{name}.json")) == pytest.approx(expected, abs=1e-4)
 
 
+def joint_figures(saved):
+    return [*saved.params, *jg.response(saved, 180, 360)["estimate"]]
+
+
+def test_a_saved_joint_fit_gives_the_same_figures():
+    expected = json.loads((SAVED / "2" / "expected.json").read_text())["joint"]
+    assert joint_figures(jg.load(SAVED / "2" / "joint.json")) == pytest.approx(expected, abs=1e-6)
+
+
 @pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
 def test_a_checkpoint_is_read_and_resumed(version, tmp_path):
     path = Path(shutil.copy(version / "study.checkpoint", tmp_path))

@@ -86,7 +86,8 @@ def _apply_marks(
 def _require_usable(cohort: Cohort, audit: pd.DataFrame) -> None:
     if not cohort.n_visits:
         counts = [f"{count:,} {why}" for why, count in audit["reason"].value_counts().items()]
-        raise DataError(f"No usable visits: {listing(counts) or 'the table has no rows'}.")
+        why = listing(counts) or "the table has no rows"
+        raise DataError(f"No usable visits of {cohort.outcome}: {why}.")
     if (most := int(cohort.counts.max())) > limits.MAX_VISITS_PER_CHILD:
         child = f"Child {cohort.ids[cohort.counts.argmax()]}"
         limits.require_within(most, limits.MAX_VISITS_PER_CHILD, child, "visits", "Check the id.")
