@@ -4,12 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import partial
 from itertools import count
 from pathlib import Path
-from threading import Barrier
 from typing import NamedTuple
 
 import jax
@@ -36,6 +36,9 @@ def step(model=None):
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
+    for thread in threading.enumerate():  # an earlier test's may still be compiling
+        if thread.name == "sequel":
+            thread.join()
     monkeypatch.setenv("JAXGROWTH_CACHE", str(tmp_path))
     monkeypatch.setattr(kernels, "_loaded", {})
     return tmp_path / "kernels"
@@ -276,10 +279,11 @@ def test_another_process_runs_a_kernel_that_calls_lapack(home, tmp_path):
 
 
 INTERRUPTED = """
-import signal, threading, jaxgrowth as jg
+import signal, threading, time, jaxgrowth as jg
 from jaxgrowth.engine.compiling import programs
 
 def interrupt_then_compile(*arguments, compile=programs._compile):
+    time.sleep(0.2)  # as a user's Ctrl-C would, it comes once the main thread is waiting
     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
     return compile(*arguments)
 
@@ -313,7 +317,7 @@ def test_little_work_is_hurried_on_every_thread_and_other_work_is_not():
 
 @computing("cpu")
 def test_a_sequel_is_compiled_beside_its_kernel_and_only_once(home):
-    traced, both = [], Barrier(2, timeout=300)
+    traced, both = [], threading.Barrier(2, timeout=300)
 
     def total(x):
         traced.append(len(x))

@@ -56,7 +56,7 @@ class Kernel(Generic[R]):
             return self._traceable(*by_position, **by_name)
         if (program := _loaded.get(signature)) is None:
             if self.sequel and (later := self.sequel(*by_position)):
-                Thread(target=_prepare, args=[self._read(later, by_name)[1]]).start()
+                Thread(target=_prepare, name="sequel", args=[self._read(later, by_name)[1]]).start()
             program = _load(signature)
         return program.results.unflatten(program.run(arrays))
 
