@@ -12,7 +12,7 @@ from jaxgrowth.engine.state_space import matrices
 from jaxgrowth.engine.state_space.matrices import Matrix, Vector, dot, symmetric, times, total
 from jaxgrowth.engine.state_space.transition import Transition
 
-# The exponential is good to 1e-13 where the size of `A` times the gap is up to 100.
+# The exponential is good to 1e-10 where the size of `A` times the gap is up to 100.
 _TERMS, _SQUARINGS = 6, 12
 
 

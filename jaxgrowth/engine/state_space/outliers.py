@@ -116,6 +116,7 @@ def _turn(
     surprise, height = 0.0, 1.0
     for value, is_seen in zip(readings.values, seen):
         next_value, updated = updated.split_first()
+        # With several outcomes XLA would otherwise fuse this into slow, unvectorised sums.
         next_value = settle(next_value) if len(seen) > 1 else next_value
         miss = settle(jnp.where(is_seen, value - next_value.mean, 0))
         sharpness = settle(lax.rsqrt(jnp.where(is_seen, next_value.variance, 1)))
