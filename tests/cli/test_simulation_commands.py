@@ -41,13 +41,17 @@ replicates = 6
 
 
 def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)))
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def printed(*arguments):
+    result = run(*arguments)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def simulated(*arguments):
-    result = run("simulate", *arguments)
-    assert result.exit_code == 0, result.output
-    return pd.read_csv(io.StringIO(result.stdout))
+    return pd.read_csv(io.StringIO(printed("simulate", *arguments)))
 
 
 @pytest.fixture
@@ -97,7 +101,7 @@ def test_power_gives_the_librarys_table(plan, tmp_path):
 @pytest.mark.optimised
 def test_power_with_a_start_asks_for_the_closed_forms_children(plan):
     options = "--start -1,1 --missed 0 --sizes 40,200 --replicates 60 --json"
-    found = json.loads(run("power", plan, *options.split()).stdout)["sample_size"][0]
+    found = json.loads(printed("power", plan, *options.split()))["sample_size"][0]
     needed = 4 * (0.8**2 + 0.6**2 / 5) * ((1.96 + 0.84) / 0.5) ** 2
     assert found["lower"] < needed < found["upper"] < 200
 
@@ -155,11 +159,11 @@ def test_a_plan_finds_power_from_a_pilot(tmp_path, plan):
         jg.Design(80, [3, 12], "months", groups=groups, **villages),
         jg.Effect(0.5, 12, 3),
     )
-    found = json.loads(run("power", plan, "--fit", pilot, "--json").stdout)
+    found = json.loads(printed("power", plan, "--fit", pilot, "--json"))
     expected = jg.power(fit, design, effect=effect, clusters=[8, 16], replicates=4).table
     pd.testing.assert_frame_equal(pd.DataFrame(found["power"]), expected)
     options = ["--find", "effect", "--effects", "0.1,3", "--method", "change"]
-    assert "Smallest effect for 80% power" in run("power", plan, "--fit", pilot, *options).stdout
+    assert "Smallest effect for 80% power" in printed("power", plan, "--fit", pilot, *options)
     values = jg.simulate(fit, design, effect=effect).values
     assert simulated(plan, "--fit", pilot)["z"].to_numpy() == pytest.approx(values)
     plan.write_text(TRIAL.replace("at = 12", ""))

@@ -1,3 +1,8 @@
+import ast
+import gc
+import inspect
+import time
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import formulaic
@@ -231,3 +236,28 @@ def test_a_natural_spline_with_no_inner_knot_is_a_line():
     known, matrix = encode("ns(x, df=1)", pd.DataFrame({"x": [0.0, 1, 4]}))
     np.testing.assert_allclose(matrix[1], [0, 0.25, 1])
     np.testing.assert_allclose(encode(known.formula, pd.DataFrame({"x": [6.0]}), known)[1][1], 1.5)
+
+
+def test_threads_may_encode_at_once_whenever_garbage_is_collected():
+    """Python 3.11's parser fails if a collection lets in a thread that is at another depth."""
+    frame, threshold = pd.DataFrame({"x": [1.0, 2.0, 4.0]}), gc.get_threshold()
+
+    def shifted(shift, depth=0):
+        if depth < shift:
+            return shifted(shift, depth + 1)
+        return encode(f"I(x + {shift})", frame)[1][1]
+
+    def pause(*_):
+        if (caller := inspect.currentframe().f_back) and caller.f_code is ast.parse.__code__:
+            time.sleep(0.001)
+
+    shifted(0)
+    gc.callbacks.append(pause)
+    gc.set_threshold(1)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(shifted, range(12)))
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(pause)
+    np.testing.assert_array_equal(found, np.add.outer(range(12), frame["x"].to_numpy()))

@@ -11,7 +11,7 @@ from jaxgrowth.data.cleaning.guards import check_covariate
 from jaxgrowth.data.limits import MAX_LEVELS
 from jaxgrowth.errors import DataError, ModelError, listing
 from jaxgrowth.models.formulas.expressions import Calculator
-from jaxgrowth.models.formulas.syntax import Parsed, parse, variables
+from jaxgrowth.models.formulas.syntax import PARSER, Parsed, parse, variables
 from jaxgrowth.models.formulas.values import Levels, is_text, levels, numbers
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
@@ -190,7 +190,8 @@ def _code(recipe: Any, factors: dict[str, Any], cells: np.ndarray) -> Any:
         return FactorValues(part, x.__formulaic_metadata__) if isinstance(x, FactorValues) else part
 
     context = {label: some(value) for label, value in factors.items()}
-    return recipe.get_model_matrix(pd.DataFrame(index=range(len(cells))), context)
+    with PARSER:
+        return recipe.get_model_matrix(pd.DataFrame(index=range(len(cells))), context)
 
 
 def _describe(formula: str, parsed: Parsed, spec: Any, factors: dict, state: dict) -> Encoding:

@@ -4,6 +4,7 @@ import ast
 import re
 from functools import cache
 from itertools import product
+from threading import Lock
 from typing import Any, NamedTuple
 
 from jaxgrowth.errors import ModelError
@@ -11,6 +12,8 @@ from jaxgrowth.models.formulas.expressions import columns_read, read
 
 MAX_FORMULA_LENGTH = 5000
 MAX_TERMS = 10_000
+PARSER = Lock()
+"""Held around Python's parser, which formulaic calls too. In 3.11 it is not safe on threads."""
 _BRACKETED_BAR = re.compile(r"\s*\+?\s*\(((?:[^()|]|\([^()]*\))*)\|\|?[^()]*\)")
 
 
@@ -44,7 +47,8 @@ def parse(formula: str, python_logic: bool = False) -> Parsed:
         raise ModelError(f"A formula may have at most {MAX_FORMULA_LENGTH:,} characters.")
     labels: list[str] = []
     try:
-        return _parse(formula, python_logic, labels)
+        with PARSER:
+            return _parse(formula, python_logic, labels)
     except (FormulaicError, SyntaxError, RecursionError, ValueError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else str(error).splitlines()[0]
         reason = re.sub(r"\b_factor(\d+)\b", lambda found: labels[int(found[1])], reason)
