@@ -33,15 +33,20 @@ def follow_rates(objective: Objective, optima: Optima) -> tuple[dict[int, np.nda
     covariance, k = np.linalg.inv(tops.curvature), rate.element
     se = np.sqrt(np.abs(diagonal(covariance)))
     # Far slower than successive visits suggest: perhaps only one of two peaks.
-    is_odd = ((rate.speed(tops.x) < -1.25) | (rate.explosion(tops.x) != 0))[:, 0]
+    explodes = rate.explosion(tops.x)[:, 0] != 0
+    is_odd = (rate.speed(tops.x)[:, 0] < -1.25) | explodes
+    # Also within two standard errors of zero, which is a half in the rate's logarithm.
+    per_log = np.abs(np.tanh(tops.x[:, k])) if rate.warped else 1
+    may_not_revert = explodes | is_odd & (se[:, k] > 0.5 * per_log)
     clear = (np.abs(tops.x) > CLEAR_ERROR * se)[:, objective.parameters.error_root].all(1)
     if not (weak := (se[:, k] >= WEAK_RATE) | ~clear | is_odd).any():
         return {}, tops[:0]
 
     report("Profiling the rate")
-    tops, step, se, is_odd = take((tops, 1.5 * covariance[:, k] / se[:, [k]], se, is_odd), weak)
+    step, wary = 1.5 * covariance[:, k] / se[:, [k]], is_odd | (se[:, k] > 2 * WEAK_RATE)
+    tops, step, is_odd = take((tops, step, is_odd), weak)
     tops = objective.at(tops, tops.x)
-    walk = _Walk(objective, tops, k, is_odd | (se[:, k] > 2 * WEAK_RATE))
+    walk = _Walk(objective, tops, k, wary[weak], may_not_revert[weak])
     found = walk.onward(join([tops, tops]), np.vstack([-step, step]))
     usual = walk.origins[tops.problem, k]
     reached = [found.x[found.problem == problem, k] for problem in tops.problem]
@@ -57,12 +62,20 @@ def follow_rates(objective: Objective, optima: Optima) -> tuple[dict[int, np.nda
 class _Walk:
     """Steps along the rate's coordinate, with the others at their best each time."""
 
-    def __init__(self, objective: Objective, tops: Points, rate: int, wary: np.ndarray) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        tops: Points,
+        rate: int,
+        wary: np.ndarray,
+        may_not_revert: np.ndarray,
+    ) -> None:
         self.objective, self.rate = copy(objective), rate
         self.objective.held = rate
         self.origins = np.array([p.chart.coordinates(p.origin) for p in objective.problems])
         self.place = np.zeros(len(self.origins), int)
         self.place[tops.problem], self.tops, self.wary = np.arange(len(wary)), tops, wary
+        self.may_not_revert = may_not_revert
 
     def root(self, points: Points) -> np.ndarray:
         """The deviance's root, or the normal quantile with its tail where that is not normal."""
@@ -71,8 +84,10 @@ class _Walk:
         zero = self.objective.own(points)[0].scale[:, error] / 3
         # Where the error reaches its boundary too, it adds a degree of freedom half of the time.
         edge = (np.abs(points.x[:, error]) < zero) & (zero < np.abs(self.tops.x[place][:, error]))
-        tail = chdtrc([[1], [2]], np.minimum(deviance, 100)).mean(0)
-        return np.where(edge.any(1), -ndtri(tail / 2), np.sqrt(deviance))
+        # A top with no reversion has one more, in the start that its children never forget.
+        freedom = 1 + self.may_not_revert[place] + [[0], [1]] * edge.any(1)
+        tail = chdtrc(freedom, np.minimum(deviance, 100)).mean(0)
+        return np.where(freedom[1] > 1, -ndtri(tail / 2), np.sqrt(deviance))
 
     def best_near(self, points: Points, x: np.ndarray) -> Points:
         # An SD of zero is stationary, and would stay there.
