@@ -28,15 +28,15 @@ def pytest_runtest_protocol(item):
     """Around a test's fixtures too."""
     if not item.get_closest_marker("optimised"):
         return (yield)
-    from jaxgrowth.engine.compiling.options import hurried
+    from jaxgrowth.engine.compiling.options import haste
 
-    token = hurried.set(False)
+    token = haste.set("none")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAXGROWTH_HURRY", "")
         try:
             return (yield)
         finally:
-            hurried.reset(token)
+            haste.reset(token)
 
 
 @pytest.fixture(scope="session")

@@ -100,7 +100,7 @@ def fit(
         posterior = _at_ages(posterior, asked)
         record["posterior"] = posterior_summary(posterior)
 
-    with progress.spinner(), result._done_once():
+    with progress.spinner(), result.done_once():
         is_robust = result.converged and result.spec.layout.memory
         summary, errors, _ = side_by_side(
             result.summary,
@@ -204,7 +204,7 @@ def write_page(result: "Fit", path: Path, comparison: Any = None, posterior: Any
     from jaxgrowth.report.posterior import posterior_sections
     from jaxgrowth.report.predictive import predictive_section
 
-    with result._done_once():
+    with result.done_once():
         sections = [predictive_section(x) for x in result.each_outcome().values() if x.converged]
     sections += posterior_sections(posterior) if posterior else []
     write_report(result, path, comparison=comparison, sections=sections)

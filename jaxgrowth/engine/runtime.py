@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import jax
 
 from jaxgrowth.engine.compiling.kernels import Kernel, Sequel
-from jaxgrowth.engine.compiling.options import for_cpu, for_gpu, hurried
+from jaxgrowth.engine.compiling.options import for_cpu, for_gpu, haste
 from jaxgrowth.errors import JaxgrowthError, require_choice
 
 T = TypeVar("T")
@@ -118,7 +118,7 @@ class _Pool(ThreadPoolExecutor):
     """Work is compiled as it would have been by the thread that handed it out."""
 
     def submit(self, work: Callable[..., R], /, *arguments: Any, **options: Any) -> Any:
-        (context := Context()).run(hurried.set, hurried.get())
+        (context := Context()).run(haste.set, haste.get())
         return super().submit(context.run, work, *arguments, **options)
 
 

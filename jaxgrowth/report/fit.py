@@ -4,7 +4,6 @@ It names no child, so it can be shared more freely than the data.
 """
 
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
 from typing import Any, TypeAlias, cast
 
 import pandas as pd
@@ -70,7 +69,7 @@ def write_report(
     if cohort:
         group_children(cohort, by)  # a mistaken column is the caller's to hear of
     report("Writing the report")
-    with fit._done_once() if isinstance(fit, Fit) else nullcontext():
+    with fit.done_once():
         parts = _sections(fit, comparison, by)
     size = f"{fit.n_children:,} children and {fit.n_visits:,} visits"
     title = f"{fit.model.describe()} for {outcome_in_words(fit.spec.outcome)}"

@@ -305,14 +305,14 @@ def test_little_work_is_hurried_on_every_thread_and_other_work_is_not():
         return options.for_cpu(()).get("xla_backend_optimization_level")
 
     def levels(n_visits, n_nonlinear):
-        options.hurried.set(False)
+        options.haste.set("none")
         with options.done_once(n_visits, n_nonlinear):
             found = {level(), *spread(level, range(3)), *side_by_side(level, level)}
         return found, level()
 
-    cases = [(4000, 0), (40_000, 0), (4000, 1)]
+    cases = [(4000, 0), (40_000, 0), (4000, 1), (40_000, 1)]
     found = [copy_context().run(levels, *case) for case in cases]
-    assert found == [({0}, None), ({None}, None), ({None}, None)]
+    assert found == [({0}, None), ({None}, None), ({1}, None), ({None}, None)]
 
 
 @computing("cpu")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,8 @@ from jaxgrowth.analyses.simulation import first_values, pilots, several
 from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.analyses.simulation.effect import Effect
 from jaxgrowth.analyses.simulation.outcomes import Children, draw_outcomes
-from jaxgrowth.analyses.simulation.together import draw_together, encode_together
+from jaxgrowth.analyses.simulation.planner import Plan, Planner, columns_of
+from jaxgrowth.analyses.simulation.together import draw_together
 from jaxgrowth.analyses.simulation.villages import Villages
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
 from jaxgrowth.data.outcomes import as_joint
@@ -22,11 +23,11 @@ from jaxgrowth.engine.blocks import Visits
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_count, require_number
 from jaxgrowth.inference.maximum_likelihood.likelihood import resolve
 from jaxgrowth.inference.results.base import Estimate
-from jaxgrowth.models.base import Encodings, Model
+from jaxgrowth.models.base import Model
 from jaxgrowth.models.first_visit import ENTRY_DAYS, RULES, entry_day, is_of_start
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.parameters import CLUSTER_SD
-from jaxgrowth.models.specification import Population, Specification, usable
+from jaxgrowth.models.specification import Population, Specification
 
 POSTERIOR_DRAWS = 1000
 REFERENCE_START = (0.0, 1.0)  # a z-score in the reference population
@@ -87,16 +88,6 @@ class Draw(NamedTuple):
     spec: Specification
 
 
-class _Plan(NamedTuple):
-    """Visits that await their outcomes."""
-
-    schedule: Cohort
-    modelled: Cohort
-    """As the model sees it: under an effect, with every child untreated."""
-    encoded: Any
-    """An Encoded, or None while it waits to be encoded with other replicates'."""
-
-
 class _Replicate(NamedTuple):
     """What all the pieces of one cohort share."""
 
@@ -128,7 +119,8 @@ class Simulator:
     effect: Effect | None = None
     notes: Sequence[str] = ()
     """What was assumed of the design's ages."""
-    _memory: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    _made: dict[float, Population] = field(default_factory=dict, init=False, repr=False)
+    """With `params` in place: by an estimate's draw, or by a model's age of entry."""
 
     @classmethod
     def of(
@@ -216,18 +208,18 @@ class Simulator:
         # With a stream for each purpose, scenarios that differ in one respect share the rest.
         seeds = (np.random.SeedSequence(seed, spawn_key=(k,)).spawn(5) for k in replicates)
         choosing, planning, *streams = zip(*(map(np.random.default_rng, own) for own in seeds))
-        schedules = list(map(self._schedules, planning))
-        leading = self._encoded(list(map(next, schedules)))
+        schedules = list(map(self._planner.plans, planning))
+        leading = self._planner.encoded(list(map(next, schedules)))
         begun = list(map(self._begin, leading, choosing, *streams))
         return list(map(self._finish, begun, self._grow(begun, leading), schedules))
 
-    def _begin(self, plan: _Plan, *streams: np.random.Generator) -> _Replicate:
+    def _begin(self, plan: Plan, *streams: np.random.Generator) -> _Replicate:
         choosing, growing, leaving, sharing = streams
         truth = self._truth(population := self._population(plan, choosing))
         villages = Villages.of(self.design, truth.get(CLUSTER_SD, 0.0), sharing)
         return _Replicate(population, truth, villages, growing, leaving)
 
-    def _grow(self, replicates: Sequence[_Replicate], plans: Sequence[_Plan]) -> list[Cohort]:
+    def _grow(self, replicates: Sequence[_Replicate], plans: Sequence[Plan]) -> list[Cohort]:
         """One piece of each replicate. Those of one population are drawn together."""
         children, shifts, alike = [], [], defaultdict(list)
         for k, (own, plan) in enumerate(zip(replicates, plans)):
@@ -250,7 +242,7 @@ class Simulator:
                 cohorts[k] = design.after_dropout(grown, replicates[k].leaving)
         return cohorts
 
-    def _finish(self, own: _Replicate, cohort: Cohort, later: Iterator[_Plan]) -> Draw:
+    def _finish(self, own: _Replicate, cohort: Cohort, later: Iterator[Plan]) -> Draw:
         design, truth = self.design, own.truth
         if not design.is_one_piece:
             pieces = (self._grow([own], [plan])[0] for plan in later)
@@ -261,12 +253,12 @@ class Simulator:
             truth = {k: value for k, value in truth.items() if not k.startswith(("sd(", "cor("))}
         return Draw(as_joint(cohort, self.model.joint_outcomes), truth, own.population.spec)
 
-    def _children(self, population: Population, plan: _Plan) -> Children:
+    def _children(self, population: Population, plan: Plan) -> Children:
         schedule, encoded = plan.schedule, plan.encoded
         visits = Visits(encoded.features, schedule.values, schedule.offsets, population.spec.entry)
         return Children(population, encoded.covariates, visits, self.device)
 
-    def _first_values(self, population: Population, plan: _Plan, rng: np.random.Generator) -> Any:
+    def _first_values(self, population: Population, plan: Plan, rng: np.random.Generator) -> Any:
         first = self.design.first_values(plan.schedule, rng)
         if first is not None and (outcomes := self.model.joint_outcomes):
             if self._moved:
@@ -307,7 +299,7 @@ class Simulator:
         size = min(_PROBE_CHILDREN, _PROBE_VISITS * design.n_children // design.planned_visits)
         design = replace(design, n_children=max(size, design.clusters or 1))
         probe, squares = replace(self, design=design), []
-        (plan,) = probe._encoded([next(probe._schedules(rng))])
+        (plan,) = probe._planner.encoded([next(probe._planner.plans(rng))])
         for _ in range(_PROBES):
             population, twins = probe._population(plan, rng), []
             for _ in range(2):
@@ -317,9 +309,11 @@ class Simulator:
             squares.append(np.mean(np.atleast_2d(np.subtract(*twins))[0] ** 2) / 2)
         return float(np.mean(squares))
 
-    @property
-    def _columns(self) -> list[str]:
-        return [*self.model.child_columns(), *self.model.visit_columns()]
+    @cached_property
+    def _planner(self) -> Planner:
+        fitted = self.populations[0].spec.encodings if self.populations else None
+        arm = self.effect.column if self.effect else None
+        return Planner(self.model, self._levelled(), arm, fitted)
 
     @cached_property
     def _moved(self) -> list[str]:
@@ -329,12 +323,12 @@ class Simulator:
         """
         if self.model.lacks_start(self.params) and self.model.first_visit_rule.leaves_entry_open:
             return []  # the model says nothing of first visits
+        columns = columns_of(self.model)
         if not (self.populations and self.design.first_visits):
-            return self._columns
+            return columns
         asked = first_values.columns_behind([*self.params, *self.tested], self.populations[0].spec)
-        return [name for name in self._columns if name in {*asked, *self.design.drawn_columns}]
+        return [name for name in columns if name in {*asked, *self.design.drawn_columns}]
 
-    @cached_property
     def _levelled(self) -> Design:
         """The design, less its copied first values' own differences by the `_moved` columns."""
         design = self.design
@@ -349,78 +343,19 @@ class Simulator:
         """A parameter's mean over an estimate's populations."""
         return float(np.mean([_values(population)[label] for population in self.populations]))
 
-    def _schedules(self, rng: np.random.Generator) -> Iterator[_Plan]:
-        """Formulas cost more than the rest of a replicate, so what cannot change is remembered."""
-        design, model, memory = self._levelled, self.model, self._memory
-        if "plan" in memory:
-            yield memory["plan"]
-            return
-        pilots.require_columns(model, design)
-        settled = self._settled
-        known, arm = settled or {}, self.effect.column if self.effect else None
-        for planned in design.schedules(rng, self._columns):
-            if self.populations:
-                groups = design.groups.keys() & set(self._columns) - {arm}
-                planned = pilots.as_fitted(planned, groups, known)
-            if "children" in memory:
-                encoded = memory["children"]._replace(features=[planned.days / model.time_scale])
-                yield _Plan(planned, self._untreated(planned, encoded.encodings), encoded)
-                continue
-            schedule, audit = usable(model.modelled, planned)
-            schedule = replace(schedule, audit=audit)
-            if arm in self._columns and not known:
-                known = model.encode(schedule, known).encodings
-            modelled = self._untreated(schedule, known)
-            if settled is not None and design.is_one_piece:
-                yield _Plan(schedule, modelled, None)
-                continue
-            plan = _Plan(schedule, modelled, model.encode(modelled, known))
-            known = plan.encoded.encodings
-            self._remember(plan)
-            yield plan
-
-    @property
-    def _settled(self) -> Encodings | None:
-        """The encodings of every replicate, if none has anything of its own to learn."""
-        return self.populations[0].spec.encodings if self.populations else self._memory.get("known")
-
-    def _remember(self, plan: _Plan) -> None:
-        design, encoded = self._levelled, plan.encoded
-        if design.fixes_visits:
-            self._memory["plan"] = plan
-        elif design.fixes_children and len(encoded.features) == 1:  # model time alone
-            self._memory["children"] = encoded
-        elif self._settled is None and pilots.are_settled(encoded.encodings, design):
-            self._memory["known"] = encoded.encodings
-
-    def _encoded(self, plans: list[_Plan]) -> list[_Plan]:
-        """With those that wait all encoded at once."""
-        waiting = [k for k, plan in enumerate(plans) if plan.encoded is None]
-        cohorts, known = [plans[k].modelled for k in waiting], cast(Encodings, self._settled)
-        for k, encoded in zip(waiting, encode_together(self.model, cohorts, known)):
-            plans[k] = plans[k]._replace(encoded=encoded)
-            self._remember(plans[k])
-        return plans
-
-    def _untreated(self, schedule: Cohort, encodings: Encodings) -> Cohort:
-        if self.effect and self.effect.column in self._columns:
-            return pilots.untreated(schedule, self.effect.column, encodings)
-        return schedule
-
-    def _population(self, plan: _Plan, rng: np.random.Generator) -> Population:
+    def _population(self, plan: Plan, rng: np.random.Generator) -> Population:
         values = {label: value for label, value in self.params.items() if label != CLUSTER_SD}
         if self.populations:
             k = int(rng.integers(len(self.populations)))
-            population, changed = self.populations[k], self._memory.setdefault("changed", {})
-            if values and k not in changed:
-                changed[k] = _with_values(population.spec, _values(population) | values)
-            return changed.get(k, population)
+            population = self.populations[k]
+            if values and k not in self._made:
+                self._made[k] = _with_values(population.spec, _values(population) | values)
+            return self._made.get(k, population)
         design, schedule, encodings = self.design, plan.schedule, plan.encoded.encodings
         entry = entry_day(schedule.days[schedule.first])
         if design.entry is not None:
             entry = design.entry * DAYS_PER_UNIT[design.age_unit]
-        by_entry = self._memory.setdefault("by entry", {})
-        if not ((kept := by_entry.get(entry)) and kept.spec.encodings is encodings):
+        if not ((kept := self._made.get(entry)) and kept.spec.encodings is encodings):
             names = design.outcome, design.age_unit
             spec = Specification(self.model, encodings, *names, (0.0, np.inf), entry)
             if self.model.lacks_start(values) and spec.layout.has_start:
@@ -428,7 +363,7 @@ class Simulator:
                 values["start"], values["sd(start)"] = REFERENCE_START
             if self.effect:
                 values = dict.fromkeys(self._of_arms(spec.parameters.labels, spec), 0.0) | values
-            kept = by_entry[entry] = _with_values(spec, values)
+            kept = self._made[entry] = _with_values(spec, values)
         return kept
 
 

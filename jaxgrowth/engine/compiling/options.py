@@ -19,8 +19,13 @@ if jax.__version_info__ < (0, 11):
     # XLA then removed barriers ahead of fusion; see `runtime.settle`.
     USUAL["xla_disable_hlo_passes"] = "cse_barrier_expander"
     PLAIN_EMITTERS["xla_cpu_use_fusion_emitters"] = False
-HURRIED = {**PLAIN_EMITTERS, "xla_backend_optimization_level": 0}
-"""Several times quicker to compile, and about seven times slower to run."""
+HASTES: dict[str, dict[str, Any]] = {
+    "none": {},
+    # Twice as quick to compile, and up to twice as slow to run.
+    "brisk": {**PLAIN_EMITTERS, "xla_backend_optimization_level": 1},
+    # Several times quicker to compile, and about seven times slower to run.
+    "hurried": {**PLAIN_EMITTERS, "xla_backend_optimization_level": 0},
+}
 # Loops then run as CUDA graphs, and do not ask the host at each turn whether to go on.
 GPU = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL"
@@ -28,14 +33,14 @@ GPU = {
 
 FEW_VISITS = 12_500  # hurried, a whole fit of so many takes about a second
 
-hurried = ContextVar("hurried", default=bool(os.environ.get("JAXGROWTH_HURRY")))
+haste = ContextVar("haste", default="hurried" if os.environ.get("JAXGROWTH_HURRY") else "none")
 """The test suite, whose cohorts are small and whose models are many, sets that variable."""
 
 
 def for_cpu(arguments: tuple) -> dict[str, Any]:
     """A kernel's first argument is usually a Layout."""
     has_outliers = any(getattr(first, "memory", 0) for first in arguments[:1])
-    return USUAL | (HURRIED if hurried.get() else PLAIN_EMITTERS if has_outliers else {})
+    return USUAL | (PLAIN_EMITTERS if has_outliers else {}) | HASTES[haste.get()]
 
 
 def for_gpu(arguments: tuple) -> dict[str, Any]:
@@ -44,12 +49,13 @@ def for_gpu(arguments: tuple) -> dict[str, Any]:
 
 @contextmanager
 def done_once(n_visits: int, n_nonlinear: int) -> Iterator[None]:
-    """For work that is not repeated. With few visits and no quadrature, compiling is its cost.
+    """For work that is not repeated. With few visits, compiling is most of its cost.
 
     The choice rests on the model and the data alone, so the same call gives the same last digits.
     """
-    token = hurried.set(hurried.get() or (n_visits <= FEW_VISITS and not n_nonlinear))
+    own = "none" if n_visits > FEW_VISITS else "brisk" if n_nonlinear else "hurried"
+    token = haste.set(max(haste.get(), own, key=list(HASTES).index))
     try:
         yield
     finally:
-        hurried.reset(token)
+        haste.reset(token)

@@ -17,6 +17,7 @@ from jaxgrowth.inference.estimands.headline import Headline
 from jaxgrowth.inference.intervals.limits import central
 from jaxgrowth.inference.maximum_likelihood.likelihood import population_loglik
 from jaxgrowth.inference.results.base import Estimate
+from jaxgrowth.inference.results.remarks import on_half_life, on_icc
 from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Population
@@ -262,9 +263,9 @@ class Posterior(Estimate):
         remarks = [*self.problems, f"{100 * level:g}% central credible intervals."]
         if not self.failure and self.half_life.notna().all():
             days = np.quantile(self.half_life, central(level), method="nearest")[[1, 0, 2]]
-            remarks.append(self._half_life_in_words(*days))
+            remarks.append(on_half_life(self.spec, *days))
         if self.has_icc:
-            remarks.append(self._icc_in_words(*np.quantile(self.icc, central(level))[[1, 0, 2]]))
+            remarks.append(on_icc(*np.quantile(self.icc, central(level))[[1, 0, 2]]))
         if self.n_clusters and not self.failure:
             remarks.append("These intervals assume that clusters differ in their level alone.")
         results = Headline() if self.failure else self._results_at(level)

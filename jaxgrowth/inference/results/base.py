@@ -3,6 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Self, cast
@@ -10,7 +11,6 @@ from typing import Any, Self, cast
 import numpy as np
 import pandas as pd
 
-from jaxgrowth.data import nesting
 from jaxgrowth.data.cohort import Cohort, audit_table
 from jaxgrowth.data.standards.words import months
 from jaxgrowth.errors import JaxgrowthError, ModelError, require_number
@@ -18,9 +18,9 @@ from jaxgrowth.files import PathLike
 from jaxgrowth.inference.estimands.headline import Headline, headline
 from jaxgrowth.inference.estimands.profiles import Basis
 from jaxgrowth.inference.estimands.variation import Draws, Variation
-from jaxgrowth.inference.estimands.visits import trait_columns
 from jaxgrowth.inference.results.clusters import within_variance
 from jaxgrowth.inference.results.glosses import glosses, has_null
+from jaxgrowth.inference.results.remarks import on_unnamed_clusters
 from jaxgrowth.inference.results.summary import Part, Shown, Summary, formatted
 from jaxgrowth.inference.results.support import Spans, Support
 from jaxgrowth.inference.results.visits import judge_visits
@@ -221,19 +221,6 @@ class Estimate(Shown, ABC):
         with np.errstate(divide="ignore"):
             return np.log(2) * self.model.time_scale / speeds
 
-    def _half_life_in_words(self, days: float, lower: float, upper: float) -> str:
-        varies = any(term.parameter == 0 and term.column for term in self.spec.structure.terms)
-        where = " at the mean covariates" * varies
-        if np.isinf(days):
-            least = f" The half-life is over {lower:.0f} days." if np.isfinite(lower) else ""
-            return f"A typical child{where} does not revert.{least}"
-        limits = f"{lower:.1f} to {upper:.1f}" if np.isfinite(upper) else f"{lower:.1f} or more"
-        target = "the population's path, since this model gives no child a level of its own"
-        if any(p in self.spec.layout.linear for p in self.spec.layout.random):
-            target = "its own level, not the population's, so this is not the time to catch up"
-        figure = f"Half-life of a deviation{where}: {days:.1f} days ({limits})."
-        return f"{figure} A child reverts to {target}."
-
     @cached_property
     def within_clusters(self) -> tuple[float, np.ndarray]:
         """A value's variance within a cluster at the mean estimate, and its logarithm's slope."""
@@ -254,12 +241,6 @@ class Estimate(Shown, ABC):
         (variance, slope), centre = self.within_clusters, self.population.centre.vector
         between = vectors[..., self.spec.parameters.cluster[0]] ** 2
         return between / (between + variance * np.exp((vectors - centre) @ slope))
-
-    def _icc_in_words(self, icc: float, lower: float, upper: float) -> str:
-        return (
-            f"ICC: {icc:.3f} ({lower:.3f} to {upper:.3f}), the share of a measured value's "
-            "variance that lies between clusters."
-        )
 
     def results(self, ages: Any = None, *, level: float = 0.95, threshold: float = -2) -> Headline:
         """The results in the outcome's units, with which the summary begins.
@@ -310,17 +291,11 @@ class Estimate(Shown, ABC):
 
     @cached_property
     def _unnamed_clusters(self) -> list[str]:
-        """Where a covariate looks as if it was given to whole villages, and they were not named."""
-        read = trait_columns(self.spec)
-        if not (self.bound and read) or self.spec.cluster is not None:
-            return []
-        found = nesting.constant_within(self.bound.cohort).items()
-        own = {group: [x for x in constant if x in read] for group, constant in found}
-        return [
-            nesting.in_words(k, constant)
-            for k, constant in own.items()
-            if constant and k not in read
-        ]
+        return on_unnamed_clusters(self.bound) if self.bound else []
+
+    def done_once(self) -> AbstractContextManager:
+        """Around what is worked out only once, to be shown. A Posterior's work is never little."""
+        return nullcontext()
 
     def _summary(
         self,

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxgrowth.engine.compiling.options import done_once
 from jaxgrowth.engine.runtime import side_by_side
-from jaxgrowth.errors import JaxgrowthError, listing
+from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.inference.estimands.headline import Headline, headline
 from jaxgrowth.inference.estimands.outcomes import stacked
 from jaxgrowth.inference.estimands.variation import Linearised
@@ -24,12 +24,11 @@ from jaxgrowth.inference.intervals.limits import (
 from jaxgrowth.inference.intervals.ridge import Ridge
 from jaxgrowth.inference.maximum_likelihood import child_effects, entry
 from jaxgrowth.inference.optimise.batches import congruent
-from jaxgrowth.inference.results import calibration, clusters
+from jaxgrowth.inference.results import calibration, clusters, remarks
 from jaxgrowth.inference.results.base import Estimate
 from jaxgrowth.inference.results.summary import ADVICE, Summary
 from jaxgrowth.inference.results.uncertainty import KINDS, Uncertainty, kind_of, uncertainty_of
 from jaxgrowth.models.parameterisation import jacobian
-from jaxgrowth.models.parameters import CLUSTER_SD
 from jaxgrowth.models.specification import Bound, Population
 from jaxgrowth.storage.results import fit_record
 
@@ -197,9 +196,8 @@ class Fit(Estimate):
         return {}
 
     def _covariance(self, sandwich: bool | None) -> np.ndarray:
-        return congruent(self.jacobian[None], self.uncertainty(sandwich=sandwich).covariance[None])[
-            0
-        ]
+        covariance = self.uncertainty(sandwich=sandwich).covariance
+        return congruent(self.jacobian[None], covariance[None])[0]
 
     def _errors(self, sandwich: bool | None) -> np.ndarray:
         return np.sqrt(np.abs(np.diag(self._covariance(sandwich))))
@@ -435,25 +433,17 @@ class Fit(Estimate):
             Text in a terminal, and tables in a notebook.
         """
         if self.bound and self.converged:
-            with self._done_once():
+            with self.done_once():
                 side_by_side(lambda: self.misfit, self.results)
-        method = "REML" if self.reml else "maximum likelihood"
-        if self.spec.layout.n_nonlinear:
-            exact = self.integration == "quadrature"
-            method += f", {self.nodes}-node quadrature" if exact else ", Laplace approximation"
-        status = "converged" if self.converged else "DID NOT CONVERGE"
-        status += ", on the boundary" * bool(set(self.boundary) - self._usual_zeros.keys())
-        remarks = [f"{100 * level:g}% intervals; {self._errors_in_words(sandwich)}."]
+        said = [remarks.on_intervals(self, level, sandwich)]
         if self.failure:
-            remarks = [f"It did not converge: {self.failure}. {ADVICE}"]
+            said = [f"It did not converge: {self.failure}. {ADVICE}"]
         elif self.spec.structure.rate:
             limits = self.half_life_interval(level, sandwich=sandwich)
-            remarks.append(self._half_life_in_words(self.half_life, *limits))
+            said.append(remarks.on_half_life(self.spec, self.half_life, *limits))
         if self.has_icc:
-            remarks.append(
-                self._icc_in_words(self.icc, *self.icc_interval(level, sandwich=sandwich))
-            )
-        remarks += [*self._boundary_in_words(), *self.misfit]
+            said.append(remarks.on_icc(self.icc, *self.icc_interval(level, sandwich=sandwich)))
+        said += [*remarks.on_boundary(self), *self.misfit]
         figures = f"Log-likelihood {self.loglik:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}."
         table = self.table(level, sandwich=sandwich)
         results = Headline() if self.failure else self._results_at(level)
@@ -465,42 +455,10 @@ class Fit(Estimate):
                 self.basis(1)._replace(variation=errors), self.result_ages, level, -2
             )
         doubt = "The model describes these data poorly: see the last remarks." * bool(self.misfit)
-        return self._summary(f"({method}): {status}", figures, table, remarks, results, doubt)
+        return self._summary(remarks.status(self), figures, table, said, results, doubt)
 
-    def _done_once(self) -> AbstractContextManager:
-        """For what is worked out once from a fit, to be shown."""
+    def done_once(self) -> AbstractContextManager:
         return done_once(self.n_visits, self.spec.layout.n_nonlinear)
-
-    def _errors_in_words(self, sandwich: bool | None) -> str:
-        words = "model-based errors"
-        if kind_of(self, sandwich) == "sandwich":
-            words = (
-                f"errors robust by {self.spec.cluster}" if self.n_clusters else "sandwich errors"
-            )
-        freedom = self.degrees_of_freedom(sandwich=sandwich)
-        if (freedom := freedom[np.isfinite(freedom)]).empty:
-            return words
-        ends = dict.fromkeys(f"{x:,.{int(x < 10)}f}" for x in (freedom.min(), freedom.max()))
-        return f"{words}, and t on {' to '.join(ends)} degrees of freedom"
-
-    @property
-    def _usual_zeros(self) -> dict[str, str]:
-        alike = "clusters differ no more than their children would by chance"
-        return {**self.model.usual_zeros, CLUSTER_SD: alike}
-
-    def _boundary_in_words(self) -> list[str]:
-        usual = self._usual_zeros
-        remarks = [
-            f"{x} is {'±1' if x.startswith('cor(') else 'zero'}, as it often is: {usual[x]}."
-            for x in self.boundary
-            if x in usual
-        ]
-        if others := [label for label in self.boundary if label not in usual]:
-            remarks.append(
-                f"On the boundary: {listing(others)}. The fit is valid, but the usual errors and "
-                "tests do not hold for these."
-            )
-        return remarks
 
     @cached_property
     def calibration(self) -> pd.DataFrame:

@@ -1,9 +1,9 @@
 """Running the search: one set of rows for every model, and the fits spread over the cores."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import zip_longest
+from threading import Event
 from typing import Any
 
 import pandas as pd
@@ -12,8 +12,8 @@ from numpy.linalg import LinAlgError
 from jaxgrowth.data.cohort import Cohort, require_cohort
 from jaxgrowth.engine.blocks import CPU_WIDTH
 from jaxgrowth.engine.compiling.options import done_once
-from jaxgrowth.engine.runtime import find_devices, n_cores, spread
-from jaxgrowth.errors import JaxgrowthError, listing, require_choice, require_count
+from jaxgrowth.engine.runtime import find_devices, n_cores, side_by_side, spread
+from jaxgrowth.errors import JaxgrowthError, require_choice, require_count
 from jaxgrowth.inference.comparison.table import criteria, criteria_table
 from jaxgrowth.inference.intervals.wald_tests import wald_test
 from jaxgrowth.inference.maximum_likelihood.fitting import fit_with_normal_errors
@@ -183,29 +183,40 @@ def _try(
 def _run(
     families: Mapping[str, Family], cohort: Cohort, criterion: str, trim: float, device: str
 ) -> tuple[dict[Candidate, Trial], dict[str, Fit]]:
-    """The families advance together. Only each one's best Fit is kept, since a Fit holds data."""
-    trials: dict[Candidate, Trial] = {}
-    fits: dict[str, Fit] = {}
-    attempt = partial(_try, families, cohort, device)
+    """Only each family's best Fit is kept, since a Fit holds data."""
+    attempt, over = partial(_try, families, cohort, device), Event()
     # A large cohort's own blocks fill the cores, and its fits would crowd the memory.
-    together = spread if cohort.n_children < 8 * CPU_WIDTH * n_cores() else map
+    is_small = cohort.n_children < 8 * CPU_WIDTH * n_cores()
+    trials: dict[Candidate, Trial] = {}
+    turns: dict[Candidate, tuple[int, int]] = {}
+    fits: dict[str, Fit] = {}
 
-    def unfitted(family: Family) -> Iterator[list[tuple[Candidate, str]]]:
-        for step, candidates in Procedure(family, trials, criterion, trim).run():
-            if new := [(c, step) for c in candidates if c not in trials]:
-                yield new
+    def follow(family: Family) -> None:
+        own: dict[Candidate, Trial] = {}
+        steps = Procedure(family, own, criterion, trim).run()
+        batches = ([(c, step) for c in candidates if c not in own] for step, candidates in steps)
+        for turn, requests in enumerate(filter(None, batches)):
+            if over.is_set():
+                return
+            report(f"Searching, after {len(trials)} models: {family.name.upper()} {requests[0][1]}")
+            results = (spread if is_small else map)(attempt, requests)
+            for (candidate, _), (trial, found) in zip(requests, results):
+                trials[candidate] = own[candidate] = trial
+                turns[candidate] = turn, list(families).index(family.name)
+                if found is None or trial.failure:
+                    continue
+                rival = fits.get(family.name)
+                if rival is None or getattr(found, criterion) < getattr(rival, criterion):
+                    fits[family.name] = found
 
-    for batches in zip_longest(*map(unfitted, families.values()), fillvalue=[]):
-        requests = [request for batch in batches for request in batch]
-        steps = listing(dict.fromkeys(f"{c.family.upper()} {step}" for c, step in requests))
-        report(f"Searching, after {len(trials)} models: {steps}")
-        for (candidate, _), (trial, found) in zip(requests, together(attempt, requests)):
-            trials[candidate], rival = trial, fits.get(candidate.family)
-            if found is None or trial.failure:
-                continue
-            if rival is None or getattr(found, criterion) < getattr(rival, criterion):
-                fits[candidate.family] = found
-    return trials, fits
+    works = [partial(follow, family) for family in families.values()]
+    try:
+        side_by_side(*works) if is_small else [work() for work in works]
+    finally:
+        over.set()  # after Ctrl-C, the other threads must not go on searching
+    # The models are numbered as if the families had kept in step, so alike on every run.
+    in_order = {candidate: trials[candidate] for candidate in sorted(trials, key=turns.__getitem__)}
+    return in_order, {name: fits[name] for name in families if name in fits}
 
 
 def _describe(family: Family, candidate: Candidate, trial: Trial) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class Procedure:
 
     @property
     def best(self) -> Candidate:
-        return min((c for c in self.trials if c.family == self.family.name), key=self.score)
+        return min(self.trials, key=self.score)
 
     def run(self) -> Requests:
         family = self.family
