@@ -5,10 +5,11 @@ The public names are listed in `__init__.pyi`. Each is imported on first use, so
 """
 
 import ast
-import gc
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+from jaxgrowth.importing import without_collecting
 
 __version__ = "0.2.0"
 
@@ -25,14 +26,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'jaxgrowth' has no attribute {name!r}")
     home = _HOMES[name]
-    # Importing makes no garbage, and looking for some takes a sixth of its time.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with without_collecting():
         module = import_module(f".{home or name}", __name__)
-    finally:
-        if was_collecting:
-            gc.enable()
     globals()[name] = getattr(module, name) if home else module
     return globals()[name]
 

@@ -51,10 +51,13 @@ def check(
 def _with_errors(found: "CohortCheck") -> "CohortCheck":
     """A file that no model can be fitted to still needs the rest of its audit."""
     import jaxgrowth as jg
+    from jaxgrowth.engine.compiling.options import fitted_once
 
     try:
-        with progress.spinner():
-            return found.with_errors(jg.fit(jg.GrowthSDE(), found.cohort).likely_errors())
+        with progress.spinner(), fitted_once(found.cohort.n_visits):
+            fit = jg.fit(jg.GrowthSDE(), found.cohort)
+        with progress.spinner(), fit.done_once():
+            return found.with_errors(fit.likely_errors())
     except JaxgrowthError as error:
         tell(f"Recording errors were not looked for. {error}")
         return found

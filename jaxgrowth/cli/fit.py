@@ -14,6 +14,7 @@ from jaxgrowth.cli.output import JsonFlag, TableOutput, show, show_json, tell
 from jaxgrowth.cli.reading import Source, reads_file
 from jaxgrowth.errors import JaxgrowthError
 from jaxgrowth.files import check_output
+from jaxgrowth.importing import without_collecting
 
 if TYPE_CHECKING:
     from jaxgrowth.data.cohort import Cohort
@@ -59,11 +60,13 @@ def fit(
     json: JsonFlag = False,
 ) -> None:
     """Fit a model by maximum likelihood. With no model options, GrowthSDE."""
-    import jaxgrowth as jg
-    from jaxgrowth.data.files.writing import check_table_output
-    from jaxgrowth.engine.runtime import side_by_side
-    from jaxgrowth.inference.results.visits import errors_in_words
-    from jaxgrowth.storage.results import fit_summary, posterior_summary
+    with without_collecting():
+        import jaxgrowth as jg
+        from jaxgrowth.data.files.writing import check_table_output
+        from jaxgrowth.engine.compiling.options import fitted_once
+        from jaxgrowth.engine.runtime import side_by_side
+        from jaxgrowth.inference.results.visits import errors_in_words
+        from jaxgrowth.storage.results import fit_summary, posterior_summary
 
     inputs = [*source.paths, *map(Path, compare or [])]
     outputs = [check_output(path, inputs).resolve() for path in (save, report) if path]
@@ -87,7 +90,8 @@ def fit(
             result, comparison, record["search"] = found.best, found.table, found.to_dict()
         else:
             chosen = model.build(cohort)
-            result = jg.fit(chosen, cohort, integration=integration, reml=reml, device=device)
+            with fitted_once(cohort.n_visits):
+                result = jg.fit(chosen, cohort, integration=integration, reml=reml, device=device)
         if compare:
             fits = _rivals(result, compare)
             models = [" ".join(each.spec.in_words()) for each in fits.values()]

@@ -10,6 +10,7 @@ from contextvars import copy_context
 from functools import partial
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import jax
@@ -313,6 +314,17 @@ def test_little_work_is_hurried_on_every_thread_and_other_work_is_not():
     cases = [(4000, 0), (40_000, 0), (4000, 1), (40_000, 1)]
     found = [copy_context().run(levels, *case) for case in cases]
     assert found == [({0}, None), ({None}, None), ({1}, None), ({None}, None)]
+
+
+def test_a_commands_fit_hurries_only_the_check_with_a_longer_memory():
+    def level(n_visits, memory, n_nonlinear):
+        options.haste.set("none")
+        with options.fitted_once(n_visits):
+            chosen = options.for_cpu((SimpleNamespace(memory=memory, n_nonlinear=n_nonlinear),))
+        return chosen.get("xla_backend_optimization_level")
+
+    cases = [(4000, 2, 0), (4000, 1, 0), (4000, 0, 0), (4000, 2, 1), (40_000, 2, 0)]
+    assert [copy_context().run(level, *case) for case in cases] == [0, None, None, None, None]
 
 
 @computing("cpu")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -21,6 +21,8 @@ if jax.__version_info__ < (0, 11):
     PLAIN_EMITTERS["xla_cpu_use_fusion_emitters"] = False
 HASTES: dict[str, dict[str, Any]] = {
     "none": {},
+    # Only the longer memories are hurried, which a fit needs for a pass or two.
+    "checks": {},
     # Twice as quick to compile, and up to twice as slow to run.
     "brisk": {**PLAIN_EMITTERS, "xla_backend_optimization_level": 1},
     # Several times quicker to compile, and about seven times slower to run.
@@ -39,22 +41,34 @@ haste = ContextVar("haste", default="hurried" if os.environ.get("JAXGROWTH_HURRY
 
 def for_cpu(arguments: tuple) -> dict[str, Any]:
     """A kernel's first argument is usually a Layout."""
-    has_outliers = any(getattr(first, "memory", 0) for first in arguments[:1])
-    return USUAL | (PLAIN_EMITTERS if has_outliers else {}) | HASTES[haste.get()]
+    layout, own = next(iter(arguments), None), haste.get()
+    memory = getattr(layout, "memory", 0)
+    if own == "checks" and memory > 1 and not getattr(layout, "n_nonlinear", 0):
+        own = "hurried"
+    return USUAL | (PLAIN_EMITTERS if memory else {}) | HASTES[own]
 
 
 def for_gpu(arguments: tuple) -> dict[str, Any]:
     return GPU
 
 
-@contextmanager
-def done_once(n_visits: int, n_nonlinear: int) -> Iterator[None]:
+def done_once(n_visits: int, n_nonlinear: int) -> AbstractContextManager:
     """For work that is not repeated. With few visits, compiling is most of its cost.
 
     The choice rests on the model and the data alone, so the same call gives the same last digits.
     """
-    own = "none" if n_visits > FEW_VISITS else "brisk" if n_nonlinear else "hurried"
-    token = haste.set(max(haste.get(), own, key=list(HASTES).index))
+    return _at_least("brisk" if n_nonlinear else "hurried", n_visits)
+
+
+def fitted_once(n_visits: int) -> AbstractContextManager:
+    """For a command's one fit, which must also be quick when the command is run again."""
+    return _at_least("checks", n_visits)
+
+
+@contextmanager
+def _at_least(wanted: str, n_visits: int) -> Iterator[None]:
+    wanted = wanted if n_visits <= FEW_VISITS else "none"
+    token = haste.set(max(haste.get(), wanted, key=list(HASTES).index))
     try:
         yield
     finally:
