@@ -78,7 +78,8 @@ def rough_moments(cohort: Cohort, basis: np.ndarray) -> Moments:
     level = np.add.reduceat(residual, cohort.first) / cohort.counts
     deviation = residual - np.repeat(level, cohort.counts)
     total, pairs = float(np.mean(residual**2)), max(cohort.n_visits - cohort.n_children, 1)
-    within = max(float(deviation @ deviation) / pairs, 0.02 * total)
+    # Not a dot product, which wakes BLAS's threads; see `hessian.in_slots`.
+    within = max(float(np.sum(deviation**2)) / pairs, 0.02 * total)
     lagged = deviation[1:] * deviation[:-1]
     lagged[cohort.last[:-1]] = 0
     correlation = lagged.sum() / pairs / within

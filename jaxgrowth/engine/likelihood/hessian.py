@@ -23,7 +23,8 @@ def _information(slot: Any, column: Any, covariates: Any, live: Any, score: Any)
 def in_slots(live: Any, inverse: Any, base: Any, *scores: Any) -> Any:
     """`[slot, slot, child]`. `inverse`, `[step, slot]`, turns scores' changes into derivatives."""
     xp = base.__array_namespace__()
-    return xp.tensordot(inverse.T, (xp.stack(scores) - base) * live, 1)
+    # In small products. One large one wakes BLAS's threads, which then spin beside the kernels.
+    return xp.matmul(inverse.T, (xp.stack(scores, 1) - base[:, None]) * live).swapaxes(0, 1)
 
 
 def in_elements(slot: Any, column: Any, covariates: Any, own: Any) -> Any:
