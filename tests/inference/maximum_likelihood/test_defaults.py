@@ -31,6 +31,14 @@ def test_a_weak_rate_has_the_interval_of_its_profile_likelihood():
     assert fit.pvalues["a2:arm"] < 0.001 and lower == pytest.approx(0, abs=0.05)
 
 
+def test_a_best_fit_that_never_reverts_does_not_rule_out_the_true_rate():
+    """Here a random walk with error fits best, and has a start of its own to fit with."""
+    plan = Plan("selected", "six-monthly", 0.25, 120, gross=0.01)
+    fit = jg.fit(CUBIC, as_cohort(simulate(plan, 279)))
+    assert fit.half_life > 700
+    assert fit.half_life_interval()[0] < HALF_LIFE
+
+
 def test_error_that_the_design_cannot_identify_is_left_out_and_said():
     model = jg.OU(first_visit="condition", random=[])
     fit = jg.fit(model, as_cohort(simulate_ou(0, visits=2, jitter=0)))
