@@ -27,6 +27,7 @@ def run(n_children: int = 46_000) -> list[dict]:
         "Smooth at 5 ages": lambda: jg.smooth(fit, cohort, ages),
         "Smooth, monthly": lambda: jg.smooth(fit, cohort),
         "5 trajectories at 5 ages": lambda: jg.draw_trajectories(fit, cohort, ages, count=5),
+        "The default 20": lambda: jg.draw_trajectories(fit, cohort, ages),
         "Kilograms at 5 ages": lambda: jg.in_units(smoothed, cohort, length=70),
         "The summary's results": lambda: replace(fit).results(),
     }

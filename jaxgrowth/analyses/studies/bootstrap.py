@@ -15,7 +15,9 @@ from jaxgrowth.analyses.studies.study import Simulated, study
 from jaxgrowth.errors import JaxgrowthError, require_count
 from jaxgrowth.files import PathLike
 from jaxgrowth.inference.results.fit import Fit
+from jaxgrowth.inference.results.remarks import LEVELS_ALONE
 from jaxgrowth.inference.results.summary import Summary
+from jaxgrowth.models.parameters import CLUSTER_SD
 from jaxgrowth.progress import Progress
 from jaxgrowth.signatures import passed_on
 
@@ -59,7 +61,7 @@ class Bootstrap(Simulated):
 
     def summary(self) -> Summary:
         line = f"{len(self.draws):,} refits; {100 * self.level:g}% percentile intervals."
-        remarks = failure_remarks(self.replicates)
+        remarks = failure_remarks(self.replicates) + [LEVELS_ALONE] * (CLUSTER_SD in self.estimates)
         return Summary.of("Parametric bootstrap", [line], self.table, remarks)
 
 

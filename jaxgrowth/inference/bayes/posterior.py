@@ -17,7 +17,7 @@ from jaxgrowth.inference.estimands.headline import Headline
 from jaxgrowth.inference.intervals.limits import central
 from jaxgrowth.inference.maximum_likelihood.likelihood import population_loglik
 from jaxgrowth.inference.results.base import Estimate
-from jaxgrowth.inference.results.remarks import on_half_life, on_icc
+from jaxgrowth.inference.results.remarks import LEVELS_ALONE, on_half_life, on_icc
 from jaxgrowth.inference.results.summary import Summary
 from jaxgrowth.models.parameterisation import LEAST_FLOOR
 from jaxgrowth.models.specification import Population
@@ -267,7 +267,7 @@ class Posterior(Estimate):
         if self.has_icc:
             remarks.append(on_icc(*np.quantile(self.icc, central(level))[[1, 0, 2]]))
         if self.n_clusters and not self.failure:
-            remarks.append("These intervals assume that clusters differ in their level alone.")
+            remarks.append(LEVELS_ALONE)
         results = Headline() if self.failure else self._results_at(level)
         return self._summary(f"(posterior by {method}): {status}", made, table, remarks, results)
 

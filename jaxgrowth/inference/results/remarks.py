@@ -11,6 +11,8 @@ from jaxgrowth.inference.results.uncertainty import kind_of
 from jaxgrowth.models.parameters import CLUSTER_SD
 from jaxgrowth.models.specification import Bound, Specification
 
+LEVELS_ALONE = "These intervals assume that clusters differ in their level alone."
+
 
 def on_half_life(spec: Specification, days: float, lower: float, upper: float) -> str:
     varies = any(term.parameter == 0 and term.column for term in spec.structure.terms)

@@ -108,7 +108,8 @@ def village_fit():
 def test_a_fit_returns_the_icc_and_its_bootstrap_respects_the_clusters(village_fit):
     lower, upper = village_fit.icc_interval(0.99)
     assert lower < 0.4 < upper
-    table = jg.bootstrap(village_fit, replicates=12).table
+    table = (found := jg.bootstrap(village_fit, replicates=12)).table
+    assert "clusters differ in their level alone" in str(found)
     assert (table["bias"].abs() < table["se"]).all() and "sd(cluster)" in table.index
     # Independent children would give 0.02.
     assert table["se"]["Intercept"] == pytest.approx(village_fit.se["Intercept"], rel=0.4)
