@@ -192,6 +192,22 @@ class Structure(NamedTuple):
     def names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.parameters)
 
+    def slots_among(self, larger: "Structure") -> np.ndarray | None:
+        """Where its slots are, if `larger` only adds linear parameters and correlations."""
+        own, other = self.layout, larger.layout
+
+        def shared(structure: "Structure") -> tuple:
+            layout, names = structure.layout, structure.names
+            effects = [names[k] for k in layout.random]
+            return names[: layout.linear.start], effects, layout.first_visit, layout.given
+
+        is_within = {*self.names} <= {*larger.names} and {*own.entries} <= {*other.entries}
+        if not is_within or shared(self) != shared(larger):
+            return None
+        entries = (other.n_parameters + other.entries.index(entry) for entry in own.entries)
+        floor = [other.n_slots - 1] * own.has_start
+        return np.array([*map(larger.names.index, self.names), *entries, *floor])
+
     def same_outcome(self, linear: Any) -> np.ndarray:
         """For each pair of these positions among the linear parameters: is the outcome one?"""
         outcome = np.asarray(linear) // max(self.layout.n_linear // self.layout.n_outcomes, 1)

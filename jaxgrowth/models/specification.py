@@ -173,6 +173,8 @@ class Bound(NamedTuple):
     """The rows that the model had to leave out."""
     notes: tuple[str, ...] = ()
     """What was decided from the data."""
+    larger: "Bound | None" = None
+    """A model on the same visits whose kernel may serve this one's fit; see `Padded`."""
 
     @property
     def is_clustered(self) -> bool:
@@ -203,7 +205,8 @@ class Bound(NamedTuple):
     def _of(self, cohort: Cohort, rows: np.ndarray, children: np.ndarray) -> "Bound":
         features = [feature[rows] for feature in self.visits.features]
         visits = Visits(features, self.visits.values[rows], cohort.offsets, self.visits.entry)
-        return self._replace(cohort=cohort, covariates=self.covariates[:, children], visits=visits)
+        covariates = self.covariates[:, children]
+        return self._replace(cohort=cohort, covariates=covariates, visits=visits, larger=None)
 
 
 def _missing(column: pd.Series) -> np.ndarray:

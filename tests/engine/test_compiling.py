@@ -311,7 +311,7 @@ def test_little_work_is_hurried_on_every_thread_and_other_work_is_not():
             found = {level(), *spread(level, range(3)), *side_by_side(level, level)}
         return found, level()
 
-    cases = [(4000, 0), (40_000, 0), (4000, 1), (40_000, 1)]
+    cases = [(4000, 0), (40_000, 0), (4000, 1), (4000, 2)]
     found = [copy_context().run(levels, *case) for case in cases]
     assert found == [({0}, None), ({None}, None), ({1}, None), ({None}, None)]
 

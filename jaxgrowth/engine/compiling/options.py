@@ -57,7 +57,7 @@ def done_once(n_visits: int, n_nonlinear: int) -> AbstractContextManager:
 
     The choice rests on the model and the data alone, so the same call gives the same last digits.
     """
-    return _at_least("brisk" if n_nonlinear else "hurried", n_visits)
+    return _at_least({0: "hurried", 1: "brisk"}.get(n_nonlinear, "none"), n_visits)
 
 
 def fitted_once(n_visits: int) -> AbstractContextManager:

@@ -7,12 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgrowth.engine.blocks import LARGE_COHORT, unpack
+from jaxgrowth.engine.blocks import LARGE_COHORT, Block, unpack
 from jaxgrowth.engine.integration.adaptive import Integral
 from jaxgrowth.engine.integration.rules import LAPLACE, Effort, make_rule
 from jaxgrowth.engine.likelihood.marginal import Evaluation, Marginal, Part, Request, integrate
 from jaxgrowth.engine.likelihood.one_pass import moved_scores, outside_the_pass
-from jaxgrowth.engine.likelihood.tabulated import Tables
 from jaxgrowth.engine.runtime import tuned
 
 
@@ -56,7 +55,7 @@ def differences(
     is_laplace, layout = at.effort.nodes == LAPLACE, marginal.layout
     # Sharing a pass takes one more kernel, which a small cohort would not repay.
     shares = marginal.n_children >= LARGE_COHORT and not is_laplace
-    shares &= not isinstance(marginal.parts[0].packed.block, Tables)
+    shares &= isinstance(marginal.parts[0].packed.block, Block)
     outside = outside_the_pass(layout) if shares else np.zeros(layout.n_slots, bool)
     # A step moves no slot later than its own, so the first steps leave the pass alone.
     free, n_shared = free[np.argsort(~outside[free], kind="stable")], outside[free].sum()

@@ -19,6 +19,7 @@ from jaxgrowth.engine.integration.expectation import prior_placement
 from jaxgrowth.engine.integration.rules import LAPLACE, MEMORIES, Effort, make_rule
 from jaxgrowth.engine.layout import Layout
 from jaxgrowth.engine.likelihood.children import laplace, quadrature
+from jaxgrowth.engine.likelihood.padded import Padded
 from jaxgrowth.engine.likelihood.tabulated import Tables, from_tables
 from jaxgrowth.engine.runtime import is_host, kernel, n_cores, spread, tuned
 from jaxgrowth.engine.sharing import Sharing
@@ -157,9 +158,14 @@ class Request(NamedTuple):
 def integrate_block(
     layout: Layout, effort: Effort, device: Any, slots: Any, block: Any, nodes: Any
 ) -> Any:
-    method = laplace if effort.nodes == LAPLACE and layout.n_nonlinear else quadrature
-    method = from_tables if isinstance(block, Tables) else method
-    return tuned(method, device)(layout, slots, block, make_rule(effort, device), nodes)
+    def integral(layout: Layout, slots: Any, block: Any) -> Integral:
+        method = laplace if effort.nodes == LAPLACE and layout.n_nonlinear else quadrature
+        method = from_tables if isinstance(block, Tables) else method
+        return tuned(method, device)(layout, slots, block, make_rule(effort, device), nodes)
+
+    if isinstance(block, Padded):
+        return block.integrate(integral, layout.memory, slots)
+    return integral(layout, slots, block)
 
 
 def _placement(request: Request) -> Any:
@@ -170,7 +176,7 @@ def _placement(request: Request) -> Any:
 
 def _wait_for(last: Integral) -> None:
     """Calls finish in turn, so waiting for the last wakes this thread once, and not for each."""
-    last.score.block_until_ready()
+    last.loglik.block_until_ready()
 
 
 def _alone(request: Request) -> Any:

@@ -87,9 +87,15 @@ def fit(
     return _only(_fit_batch([(model, cohort)], integration, reml, device))
 
 
-def fit_with_normal_errors(model: Model, cohort: Cohort, device: str) -> Fit:
-    """As `fit`, but "auto" leaves outliers out. A search takes its many steps this quicker way."""
-    return _only(_fit_batch([(model, cohort)], "quadrature", False, device, outliers=False))
+def fit_with_normal_errors(
+    model: Model, cohort: Cohort, device: str, larger: Model | None = None
+) -> Fit:
+    """As `fit`, but "auto" leaves outliers out. A search takes its many steps this quicker way.
+
+    It borrows the kernel of a `larger` model, which the Fit's `bound` then holds.
+    """
+    tasks = [(model, cohort)]
+    return _only(_fit_batch(tasks, "quadrature", False, device, outliers=False, larger=larger))
 
 
 def _only(results: list[Any]) -> Fit:
@@ -141,6 +147,7 @@ def _fit_batch(
     device: str,
     shared: Sharing | None = None,
     outliers: bool = True,
+    larger: Model | None = None,
 ) -> list[Any]:
     def bound_of(task: Task) -> Bound:
         if isinstance(task[0], Bound):
@@ -160,6 +167,9 @@ def _fit_batch(
 
     def problem_of(bound: Bound) -> Problem:
         identifiability.check_design(bound)
+        if larger:
+            alike = replace(larger, measurement_error=bound.spec.model.measurement_error)
+            bound = bound._replace(larger=bind(alike, bound.cohort))
         return Problem.of(bound, device, shared=shared)
 
     def fit_bounds(bounds: Sequence[Any]) -> list[Any]:

@@ -1,14 +1,17 @@
 """One model and one cohort, ready for their likelihood to be evaluated."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from jaxgrowth.engine.blocks import CPU_WIDTH, LARGE_COHORT, pack
+from jaxgrowth.engine.blocks import CPU_WIDTH, LARGE_COHORT, Block, Packed, pack
 from jaxgrowth.engine.integration.rules import Effort, ladder, with_levels
 from jaxgrowth.engine.likelihood.clusters.marginal import Clustered
 from jaxgrowth.engine.likelihood.marginal import Marginal
+from jaxgrowth.engine.likelihood.padded import Padded
 from jaxgrowth.engine.likelihood.tabulated import can_tabulate, tabulate
 from jaxgrowth.engine.runtime import devices_for
 from jaxgrowth.engine.sharing import Sharing
@@ -31,6 +34,20 @@ def subsample(bound: Bound, size: int) -> Bound:
     return bound.take(chosen)
 
 
+def _blocks(bound: Bound, devices: Sequence, centre: Any, is_pilot: bool) -> list[Packed]:
+    layout, larger = bound.spec.layout, bound.larger
+    if larger and (rows := bound.spec.structure.slots_among(larger.spec.structure)) is not None:
+        outer, means = larger.spec.layout, np.zeros(larger.spec.layout.n_slots)
+        means[rows[layout.linear]] = 0 if centre is None else centre
+        blocks = _blocks(larger, devices, None if centre is None else means[outer.linear], is_pilot)
+        return [x._replace(block=Padded(outer, x.block, rows)) for x in blocks]  # type: ignore[arg-type]
+    if centre is not None and can_tabulate(layout):
+        return tabulate(bound.visits, centre, devices)
+    # Wider blocks halve the calls. A larger state would then outgrow a core's cache.
+    is_wide = (is_pilot or bound.cohort.n_children >= LARGE_COHORT) and layout.n_states == 1
+    return pack(bound.visits, devices, CPU_WIDTH * (1 + is_wide))
+
+
 def make_marginal(
     bound: Bound,
     floor: float,
@@ -43,19 +60,12 @@ def make_marginal(
 
     A pilot's blocks are shaped as its large cohort's, so that they need no kernel of their own.
     """
-    spec, devices = bound.spec, devices_for(device, bound.cohort.n_children)
-    if centre is not None and can_tabulate(spec.layout):
-        blocks, shared = tabulate(bound.visits, centre, devices), None
-    else:
-        # Wider blocks halve the calls. A larger state would then outgrow a core's cache.
-        is_wide = (
-            is_pilot or bound.cohort.n_children >= LARGE_COHORT
-        ) and spec.layout.n_states == 1
-        blocks = pack(bound.visits, devices, CPU_WIDTH * (1 + is_wide))
+    spec = bound.spec
+    blocks = _blocks(bound, devices_for(device, bound.cohort.n_children), centre, is_pilot)
     given = spec.layout, blocks, bound.covariates, spec.parameters.slot_map, floor
     if bound.is_clustered:
         return Clustered(*given, bound.cohort.cluster_codes)
-    return Marginal(*given, shared)
+    return Marginal(*given, shared if isinstance(blocks[0].block, Block) else None)
 
 
 def ladder_for(bound: Bound, integration: str) -> list[Effort]:

@@ -11,7 +11,7 @@ from numpy.linalg import LinAlgError
 
 from jaxgrowth.data.cohort import Cohort, require_cohort
 from jaxgrowth.engine.blocks import CPU_WIDTH
-from jaxgrowth.engine.compiling.options import done_once
+from jaxgrowth.engine.compiling.options import FEW_VISITS, done_once
 from jaxgrowth.engine.runtime import find_devices, n_cores, side_by_side, spread
 from jaxgrowth.errors import JaxgrowthError, require_choice, require_count
 from jaxgrowth.inference.comparison.table import criteria, criteria_table
@@ -168,14 +168,17 @@ def _try(
     family = families[candidate.family]
     model = family.model(candidate)
     n_nonlinear = len(candidate.random.intersection(family.nonlinear))
+    # Where compiling is most of the work, models share kernels. Only one or two get outliers.
+    shares = cohort.n_visits <= FEW_VISITS and not candidate.outliers
+    larger = family.model(family.larger(candidate)) if shares else None
     try:
         with listening(None), done_once(cohort.n_visits, n_nonlinear):
-            found = fit_with_normal_errors(model, cohort, device)
-        terms = family.terms(candidate) if found.converged else []
-        tested = {term: family.coefficients(found, term) for term in terms}
-        p = {term: _p_value(found, labels) for term, labels in tested.items()}
+            found = fit_with_normal_errors(model, cohort, device, larger)
+            terms = family.terms(candidate) if found.converged else []
+            p = {term: _p_value(found, family.coefficients(found, term)) for term in terms}
     except (JaxgrowthError, LinAlgError) as error:
         return Trial(step, model, str(error), {}, {}), None
+    found = replace(found, bound=found.data._replace(larger=None))
     failure = found.failure and f"{found.failure}."
     return Trial(step, found.model, failure, criteria(found), p), found
 

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from itertools import product
 from typing import ClassVar, NamedTuple, cast
 
 from jaxgrowth.inference.results.fit import Fit
@@ -14,6 +15,7 @@ from jaxgrowth.models.sde.polynomial import PolynomialSDE
 
 NOISES = ("constant", "linear", "quadratic")
 """An SDE's noise, as a polynomial in age."""
+_CHEAP_DEGREE = 4
 Part = int | str
 """A power of age, or the name of another parameter."""
 Term = tuple[Part, str]
@@ -69,6 +71,12 @@ class Family(ABC):
     def parts(self, degree: int) -> list[Part]:
         """What a covariate may act on."""
         return [*range(degree + 1), *self.nonlinear]
+
+    def larger(self, candidate: Candidate) -> Candidate:
+        """One whose kernel serves it and its neighbours in the search, at little more cost."""
+        if len(candidate.random) == 2:
+            candidate = candidate._replace(correlated=True)
+        return candidate.to_degree(max(candidate.degree, min(self.max_degree, _CHEAP_DEGREE)))
 
     def error_option(self, candidate: Candidate) -> bool | str:
         """The `measurement_error` of a candidate."""
@@ -177,6 +185,13 @@ class GrowthSDEs(Family):
 
 class LMMs(Family):
     name, correlated = "lmm", True
+
+    def larger(self, candidate: Candidate) -> Candidate:
+        """A covariate's change with age is a column of the kernel's, as it is in no SDE."""
+        if not any(power for power, _ in candidate.terms):
+            return super().larger(candidate)
+        every = product(self.parts(candidate.degree), self.covariates)
+        return candidate._replace(terms=frozenset(every))
 
     def label(self, part: Part) -> str:
         return {0: "1", 1: "t"}.get(int(part), f"I(t**{part})")

@@ -5,10 +5,14 @@ import numpy as np
 import pytest
 
 import jaxgrowth as jg
+from jaxgrowth.engine.likelihood.padded import Padded
+from jaxgrowth.inference.maximum_likelihood.fitting import fit_with_normal_errors
+from jaxgrowth.inference.optimise.problem import make_marginal
 from jaxgrowth.inference.search import driver
 from jaxgrowth.inference.search.families import LMMs, SDEs
 from jaxgrowth.inference.search.procedure import Procedure, Trial
 from jaxgrowth.inference.search.rivals import best_rival
+from jaxgrowth.models.specification import bind
 from tests.oracles import as_cohort, simulate_ou
 
 SMALL = {"max_degree": 0, "measurement_error": False, "residuals": "ar1", "max_noise_degree": 0}
@@ -48,6 +52,36 @@ def test_every_model_has_the_same_rows_and_can_be_repeated(found):
     assert len(record["models"]) == len(found.models) and record["best"]["family"] == "sde"
 
 
+SITE = {"a2": "`the site`"}
+PAIRS = {
+    "degree": (jg.PolynomialSDE(0, covariates=SITE), jg.PolynomialSDE(2)),
+    "correlation": (
+        jg.PolynomialSDE(0, random=["a2", "log_sigma"], measurement_error=False),
+        jg.PolynomialSDE(1, random=["a2", "log_sigma"], correlated=True),
+    ),
+    "tables": (jg.LMM("I(t**2) + t:group"), jg.LMM("t + I(t**2) + t:group + I(t**2):group")),
+    "outliers": (jg.GrowthSDE("t", measurement_error="robust"), jg.GrowthSDE("I(t**2) + t")),
+}
+
+
+@pytest.mark.parametrize(
+    ("pair", "cluster"), [*((pair, None) for pair in PAIRS), ("tables", "village")]
+)
+def test_a_fit_on_a_larger_models_kernel_is_the_fit_on_its_own(frame, pair, cluster):
+    frame = frame.assign(group=frame["id"] % 5, village=frame["id"] // 6).dropna()
+    (model, larger), cohort = PAIRS[pair], as_cohort(frame, cluster=cluster)
+    own, padded = (fit_with_normal_errors(model, cohort, "cpu", x) for x in (None, larger))
+    assert isinstance(make_marginal(padded.data, 0.0, "cpu").parts[0].packed.block, Padded)
+    assert padded.loglik == pytest.approx(own.loglik, abs=1e-7)
+    np.testing.assert_allclose(padded.table(), own.table(), rtol=1e-4, atol=1e-6)
+
+
+def test_a_model_with_other_effects_lends_no_kernel(frame):
+    cohort, models = as_cohort(frame), (jg.LMM("t"), jg.LMM("t", "1 + t"), jg.LMM("I(t**2)"))
+    own, *others = (bind(model, cohort).spec.structure for model in models)
+    assert [own.slots_among(other) for other in others] == [None, None]
+
+
 def test_an_lmm_is_found_for_errors_that_run_over_visit_order(frame):
     rng = np.random.default_rng(0)
     z = rng.normal(size=(150, 10))
@@ -60,7 +94,7 @@ def test_an_lmm_is_found_for_errors_that_run_over_visit_order(frame):
 
 
 def test_failures_are_listed_and_never_win(frame, monkeypatch):
-    def spoilt(model, cohort, device):
+    def spoilt(model, cohort, *options):
         result = jg.fit(model, cohort)
         return replace(result, loglik=0.0, failure="stalled") if "group" in model.fixed else result
 
