@@ -45,7 +45,7 @@ def follow_rates(objective: Objective, optima: Optima) -> tuple[dict[int, np.nda
     report("Profiling the rate")
     step, wary = 1.5 * covariance[:, k] / se[:, [k]], is_odd | (se[:, k] > 2 * WEAK_RATE)
     tops, step, is_odd = take((tops, step, is_odd), weak)
-    tops = objective.at(tops, tops.x)
+    tops = _on_coarser_nodes(objective, tops)
     walk = _Walk(objective, tops, k, wary[weak], may_not_revert[weak])
     found = walk.onward(join([tops, tops]), np.vstack([-step, step]))
     usual = walk.origins[tops.problem, k]
@@ -57,6 +57,16 @@ def follow_rates(objective: Objective, optima: Optima) -> tuple[dict[int, np.nda
     best = join([points[[points.value.argmax()]] for points in own])
     ridges = {int(p.problem[0]): walk.table(join([tops[[j]], p])) for j, p in enumerate(own)}
     return ridges, best[best.value > tops.value + 0.05]
+
+
+def _on_coarser_nodes(objective: Objective, tops: Points) -> Points:
+    """The finest rule only checked the one before, which is several times quicker to walk on."""
+    coarser = objective.noise(tops)[1] & (tops.rung > 1)
+    tops = objective.at(tops.replace(rung=tops.rung - coarser), tops.x)
+    if coarser.any():
+        climbed = climb(objective, tops[coarser], GAIN / 4)[0]
+        put(tops, coarser, climbed.replace(curvature=tops.curvature[coarser]))
+    return tops
 
 
 class _Walk:

@@ -31,6 +31,14 @@ def test_a_weak_rate_has_the_interval_of_its_profile_likelihood():
     assert fit.pvalues["a2:arm"] < 0.001 and lower == pytest.approx(0, abs=0.05)
 
 
+def test_a_profile_on_coarser_nodes_gives_the_interval_of_the_finest():
+    cohort = as_cohort(simulate_ou(0, n=80, visits=5, error=0.3, noise_sd=0.25))
+    fit = jg.fit(jg.OU(random=["beta", "log_sigma"], measurement_error=True), cohort)
+    assert fit.ridge is not None and fit.nodes > 6
+    profiled = jg.profile_interval(fit, ["alpha"]).loc["alpha", ["lower", "upper"]]
+    np.testing.assert_allclose(fit.intervals().loc["alpha"], profiled.astype(float), rtol=0.06)
+
+
 def test_a_best_fit_that_never_reverts_does_not_rule_out_the_true_rate():
     """Here a random walk with error fits best, and has a start of its own to fit with."""
     plan = Plan("selected", "six-monthly", 0.25, 120, gross=0.01)
