@@ -149,6 +149,10 @@ class Model(Module):
     def visit_columns(self) -> list[str]:
         """The data columns that may change from visit to visit."""
 
+    def all_columns(self) -> list[str]:
+        """Those that its formulas read, of a child and of a visit."""
+        return [*self.child_columns(), *self.visit_columns()]
+
     @abstractmethod
     def encode(self, cohort: Cohort, known: Encodings) -> Encoded:
         """Evaluate the formulas, learning the encodings that are not yet `known`."""

@@ -19,7 +19,7 @@ from jaxgrowth.models.specification import Specification
 def require_columns(model: Model, design: Design) -> None:
     """A copied cohort has its own columns. A planned one has only those that it draws."""
     made = {"id", design.age, design.outcome, *design.drawn_columns}
-    lacking = [x for x in (*model.child_columns(), *model.visit_columns()) if x not in made]
+    lacking = [x for x in model.all_columns() if x not in made]
     if lacking and not design.template:
         raise ModelError(
             f"The model reads {lacking[0]}, but the design has no column {lacking[0]!r}. Add it to "

@@ -24,10 +24,6 @@ class Plan(NamedTuple):
     """An Encoded, or None while it waits to be encoded with other replicates'."""
 
 
-def columns_of(model: Model) -> list[str]:
-    return [*model.child_columns(), *model.visit_columns()]
-
-
 @dataclass(eq=False)
 class Planner:
     """Formulas cost more than the rest of a replicate, so what cannot change is remembered."""
@@ -50,10 +46,10 @@ class Planner:
 
     def plans(self, rng: np.random.Generator) -> Iterator[Plan]:
         """The pieces of one replicate. If it has only one, pass that through `encoded`."""
-        design, model, columns = self.design, self.model, columns_of(self.model)
         if self._same_plan:
             yield self._same_plan
             return
+        design, model, columns = self.design, self.model, self.model.all_columns()
         pilots.require_columns(model, design)
         settled = self._settled
         known = settled or {}
@@ -97,6 +93,6 @@ class Planner:
             self._learned = encoded.encodings
 
     def _untreated(self, schedule: Cohort, encodings: Encodings) -> Cohort:
-        if self.arm and self.arm in columns_of(self.model):
+        if self.arm and self.arm in self.model.all_columns():
             return pilots.untreated(schedule, self.arm, encodings)
         return schedule

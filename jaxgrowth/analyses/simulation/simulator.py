@@ -14,7 +14,7 @@ from jaxgrowth.analyses.simulation import first_values, pilots, several
 from jaxgrowth.analyses.simulation.design import Design
 from jaxgrowth.analyses.simulation.effect import Effect
 from jaxgrowth.analyses.simulation.outcomes import Children, draw_outcomes
-from jaxgrowth.analyses.simulation.planner import Plan, Planner, columns_of
+from jaxgrowth.analyses.simulation.planner import Plan, Planner
 from jaxgrowth.analyses.simulation.together import draw_together
 from jaxgrowth.analyses.simulation.villages import Villages
 from jaxgrowth.data.cohort import DAYS_PER_UNIT, Cohort
@@ -323,7 +323,7 @@ class Simulator:
         """
         if self.model.lacks_start(self.params) and self.model.first_visit_rule.leaves_entry_open:
             return []  # the model says nothing of first visits
-        columns = columns_of(self.model)
+        columns = self.model.all_columns()
         if not (self.populations and self.design.first_visits):
             return columns
         asked = first_values.columns_behind([*self.params, *self.tested], self.populations[0].spec)

@@ -130,7 +130,7 @@ class Method(Analysis):
 
     def columns(self) -> list[str]:
         model = self.analysis
-        return [*model.child_columns(), *model.visit_columns()] if isinstance(model, Model) else []
+        return model.all_columns() if isinstance(model, Model) else []
 
     @property
     def calls_back(self) -> bool:

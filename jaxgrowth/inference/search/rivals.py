@@ -52,7 +52,7 @@ def _candidates(kind: str, given: Fit) -> tuple[Model, Sequence[Sequence[Change]
     model, cohort = given.model, given.data.cohort
     if model.first_visit_rule.dropped and kind != "lmm":
         raise ModelError("An SDE cannot drop its first visit. Compare with 'model' or 'given'.")
-    columns = [*model.child_columns(), *model.visit_columns()]
+    columns = model.all_columns()
     varying = [written(name) for name in columns if len(cohort.per_child(name)[1])]
     constant = [written(name) for name in columns if written(name) not in varying]
     degree = max(getattr(model, "degree", 0), default_degree(kind, cohort))
